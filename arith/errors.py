@@ -1,0 +1,24 @@
+"""The one exception for bad input, shared by every package."""
+
+import difflib
+from collections.abc import Iterable
+
+_MOST_CHOICES_LISTED = 16
+
+
+class InputError(ValueError):
+    """Something the user gave is wrong. The message names the cause and the remedy."""
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choices nearest to a misspelt name.
+
+    >>> suggest("frac_bit", ["frac_bits", "length"])
+    "Did you mean 'frac_bits'?"
+    """
+    known = list(choices)
+    near = difflib.get_close_matches(name.lower(), known, n=3, cutoff=0.7)
+    if near:
+        return f"Did you mean {' or '.join(map(repr, near))}?"
+    more = ", ..." if len(known) > _MOST_CHOICES_LISTED else "."
+    return f"Choose from {', '.join(known[:_MOST_CHOICES_LISTED])}{more}"

@@ -1,0 +1,28 @@
+"""The `mma-explorer` command. Each subcommand is a plain function in a module of this package."""
+
+import importlib
+import sys
+
+import typer
+
+from arith.errors import InputError
+
+# Command name: "module:function". Only the command that was asked for is imported.
+_COMMANDS: dict[str, str] = {
+    # commands
+}
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command line. Bad input exits with status 2, a failing disk with 1."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback(help="Explore accuracy against cost for matrix-multiply units.")(lambda: None)
+    for name in [word for word in arguments[:1] if word in _COMMANDS] or _COMMANDS:
+        module, function = _COMMANDS[name].split(":")
+        app.command(name)(getattr(importlib.import_module(f"{__name__}.{module}"), function))
+    try:
+        app(args=arguments, prog_name="mma-explorer")
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
