@@ -1,0 +1,95 @@
+"""The halves of a layer that work on each token alone: an MLP, or a mixture of experts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from workloads.models.part import Part, Step, per_token, share
+from workloads.operations import ACTIVATION_FLOPS, SOFTMAX_FLOPS, Experts, Operation
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mlp(Part):
+    block = "feed_forward"
+    intermediate: int
+    gated: bool = True
+    bias: bool = False
+
+    @property
+    def label(self) -> str:
+        return "ffn"
+
+    @property
+    def _up_width(self) -> int:
+        return self.intermediate * (1 + self.gated)
+
+    @property
+    def small_parameters(self) -> int:
+        return self.bias * (self._up_width + self.hidden)
+
+    def shard(self, chips: int) -> Self:
+        return replace(self, intermediate=share(self.intermediate, chips))
+
+    def operations(self, step: Step) -> list[Operation]:
+        wide, narrow = self._up_width, self.intermediate
+        flops = (ACTIVATION_FLOPS + self.gated) * narrow
+        return [
+            self._linear("up", "ffn_up", step, self.hidden, wide),
+            per_token("activation", step.tokens, reads=wide, writes=narrow, flops=flops),
+            self._linear("down", "ffn_down", step, narrow, self.hidden),
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mixture(Part):
+    """A router, `top_k` of `experts` gated MLPs, and perhaps one that every token passes."""
+
+    block = "feed_forward"
+    experts: int
+    top_k: int
+    intermediate: int
+    bias: bool
+    shared: Mlp | None
+    shared_gate: bool  # one more router output, which scales the shared expert
+
+    @property
+    def label(self) -> str:
+        return "moe"
+
+    @property
+    def _expert(self) -> Mlp:
+        return Mlp(hidden=self.hidden, intermediate=self.intermediate, bias=self.bias)
+
+    @property
+    def small_parameters(self) -> int:
+        routed = self.experts * (self._expert.small_parameters + self.bias)
+        return routed + (self.shared.small_parameters if self.shared else 0)
+
+    @property
+    def idle_parameters(self) -> int:
+        """Those of the experts that a token is not routed to."""
+        return (self.experts - self.top_k) * self._expert.parameters
+
+    def shard(self, chips: int) -> Self:
+        shared = self.shared.shard(chips) if self.shared else None
+        return replace(self, intermediate=share(self.intermediate, chips), shared=shared)
+
+    def operations(self, step: Step) -> list[Operation]:
+        choosing = (SOFTMAX_FLOPS + self.top_k) * self.experts
+        shared = self.shared.operations(step) if self.shared else []
+        return [
+            self._linear("router", "router", step, self.hidden, self.experts + self.shared_gate),
+            per_token("route", step.tokens, reads=self.experts, writes=self.top_k, flops=choosing),
+            Experts(
+                name="experts",
+                role="experts",
+                block=self.block,
+                tokens=step.tokens,
+                experts=self.experts,
+                top_k=self.top_k,
+                hidden=self.hidden,
+                intermediate=self.intermediate,
+            ),
+            *(replace(each, name=f"shared_{each.name}") for each in shared),
+        ]

@@ -1,0 +1,137 @@
+"""A config's fields, checked as they are read, and the family that gives them their meaning."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from arith.errors import InputError
+from workloads.checks import MAX_SIZE, whole_number
+from workloads.models.families import FAMILIES, Family
+
+_OTHER_NAMES = {
+    "hidden_size": ("n_embd",),
+    "intermediate_size": ("n_inner",),
+    "max_position_embeddings": ("n_positions",),
+    "num_attention_heads": ("n_head",),
+    "num_experts": ("num_local_experts", "n_routed_experts"),
+    "num_experts_per_tok": ("experts_per_token",),
+    "num_hidden_layers": ("n_layer",),
+    "sliding_window_pattern": ("_sliding_window_pattern",),
+}
+_NOT_MODELLED = ("add_cross_attention", "use_bidirectional_attention", "per_layer_config")
+_TEXT_MODEL_KEYS = ("text_config", "llm_config")
+_TIED = "tie_word_embeddings"
+_GENERATING_CLASS = re.compile(
+    r"(.+?)(text)?(forcausallm|lmheadmodel|forconditionalgeneration|model)"
+)
+
+
+@dataclass
+class Fields:
+    """The text model's fields. `assumed` collects the sizes that had to come from defaults."""
+
+    values: Mapping[str, Any]
+    defaults: Mapping[str, Any]
+    family: Family
+    source: str  # starts every message
+    assumed: dict[str, int] = field(default_factory=dict)
+
+    def refuse(self, key: str, problem: str) -> InputError:
+        return InputError(f"{self.source}: {key}: {problem}")
+
+    def _given(self, key: str) -> dict[str, Any]:
+        names = (key, *_OTHER_NAMES.get(key, ()))
+        return {name: self.values[name] for name in names if name in self.values}
+
+    def get(self, key: str) -> Any:
+        """The value under any of the key's names, or its default. A null is not defaulted."""
+        given = self._given(key)
+        stated = [value for value in given.values() if value is not None]
+        if any(value != stated[0] for value in stated):
+            raise self.refuse(" and ".join(given), "they mean the same but differ; keep one")
+        if given:
+            return stated[0] if stated else None
+        return self.defaults.get(key)
+
+    def optional_size(self, key: str, *, least: int = 1, most: int = MAX_SIZE) -> int | None:
+        value = self.get(key)
+        if value is None:
+            return None
+        return whole_number(f"{self.source}: {key}", value, least=least, most=most)
+
+    def size(
+        self, key: str, *, otherwise: int | None = None, least: int = 1, most: int = MAX_SIZE
+    ) -> int:
+        value = self.optional_size(key, least=least, most=most)
+        if value is not None:
+            if not self._given(key) and key != "sliding_window_pattern":
+                self.assumed[key] = value
+            return value
+        if otherwise is None:
+            names = " or ".join((key, *_OTHER_NAMES.get(key, ())))
+            raise self.refuse(names, "missing; give the model's config.json as it was published")
+        return otherwise
+
+    def flag(self, trait: bool | str) -> bool:
+        """A family's fixed trait, or the value of the key that it names."""
+        if isinstance(trait, bool):
+            return trait
+        value = self.get(trait)
+        if value not in (None, True, False):
+            raise self.refuse(trait, f"{value!r} is not true or false; write one, without quotes")
+        return bool(value)
+
+    def items(self, key: str) -> list[Any] | None:
+        value = self.get(key)
+        if value is not None and not isinstance(value, list):
+            raise self.refuse(key, f"{value!r} is not a list; write it in square brackets")
+        return value
+
+
+def text_model(config: Mapping[str, Any], source: str) -> Fields:
+    """The fields of a language model, or of the text model inside a multimodal one."""
+    inner = next((config[k] for k in _TEXT_MODEL_KEYS if isinstance(config.get(k), dict)), None)
+    values = dict(config if inner is None else {"model_type": config.get("model_type"), **inner})
+    family = _family(values, source)
+    defaults = dict(family.defaults)
+    if inner is not None:
+        defaults |= family.nested_defaults
+        # Versions of transformers keep this key in the one place or the other.
+        if config.get(_TIED) is not None:
+            values[_TIED] = config[_TIED] or inner.get(_TIED)
+    fields = Fields(values, defaults, family, source)
+    for key in _NOT_MODELLED:
+        if values.get(key):
+            raise fields.refuse(key, "not modelled; list the model's GEMMs as an ops workload")
+    return fields
+
+
+def _family(values: Mapping[str, Any], source: str) -> Family:
+    """By `model_type`. A class in `architectures` must be known too: it may add layers."""
+    by_stem = {name.replace("_", ""): family for name, family in FAMILIES.items()}
+
+    def refuse(key: str, name: object) -> InputError:
+        return InputError(
+            f"{source}: {key}: the architecture {name!r} is not known, and its shapes are not "
+            f"guessed. Known: {', '.join(sorted(FAMILIES))}. For another, list its GEMMs as an "
+            "ops workload."
+        )
+
+    found = []
+    if model_type := values.get("model_type"):
+        name = str(model_type).lower().removesuffix("_text")
+        if name not in FAMILIES:
+            raise refuse("model_type", model_type)
+        found.append(FAMILIES[name])
+    classes = values.get("architectures") or []
+    for name in classes if isinstance(classes, list) else [classes]:
+        match = _GENERATING_CLASS.fullmatch(str(name).strip().lower().replace("_", ""))
+        if not match or match[1] not in by_stem:
+            raise refuse("architectures", name)
+        found.append(by_stem[match[1]])
+    if not found:
+        raise InputError(f"{source}: model_type: missing; give a Hugging Face config.json")
+    return found[0]

@@ -1,0 +1,151 @@
+"""A decoder-only language model as shapes: its parameters, its cache and a step's operations."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+
+from arith.errors import InputError, suggest
+from workloads.checks import whole_number
+from workloads.models.feed_forward import Mixture, Mlp
+from workloads.models.mixers import Mixer
+from workloads.models.part import Part, Step, per_token, share
+from workloads.operations import NORM_FLOPS, AllReduce, Gemm, Operation, Vector
+from workloads.storage import bytes_per_element
+
+_PHASES = ("prefill", "decode")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """The shapes of a language model, from `load_model`. It holds no weights."""
+
+    name: str
+    vocabulary: int
+    hidden: int
+    max_context: int
+    notes: tuple[str, ...]  # what a reader must know about how the config was read
+    mixers: tuple[Mixer, ...] = field(repr=False)  # one a layer
+    feed_forwards: tuple[Mlp | Mixture, ...] = field(repr=False)
+    tied_embeddings: bool = field(repr=False)
+    learnt_positions: bool = field(repr=False)
+    norms_per_part: int = field(repr=False)
+    norm_bias: bool = field(repr=False)
+
+    @property
+    def layers(self) -> int:
+        return len(self.mixers)
+
+    @property
+    def moe(self) -> Mixture | None:
+        """The shape of the mixture-of-experts layers, if there are any."""
+        return next((part for part in self.feed_forwards if isinstance(part, Mixture)), None)
+
+    @property
+    def moe_layers(self) -> int:
+        return sum(isinstance(part, Mixture) for part in self.feed_forwards)
+
+    @property
+    def parameters(self) -> int:
+        """All of the text model's, with tied embeddings counted once."""
+        rows = self.vocabulary * (1 if self.tied_embeddings else 2)
+        rows += self.max_context * self.learnt_positions
+        rows += (2 * self.layers * self.norms_per_part + 1) * (1 + self.norm_bias)
+        in_layers = sum(part.parameters * len(layers) for part, layers in self._parts().items())
+        return rows * self.hidden + in_layers
+
+    @property
+    def active_parameters(self) -> int:
+        """All but those of the experts that a token is not routed to."""
+        return self.parameters - (self.moe.idle_parameters * self.moe_layers if self.moe else 0)
+
+    def weight_bytes(self, weights: str = "bf16", *, tensor_parallel: int = 1) -> int:
+        """The bytes on each chip with every parameter in one format, block scales counted."""
+        return math.ceil(self._shard(tensor_parallel).parameters * bytes_per_element(weights))
+
+    def cache_bytes(self, context: int, *, kv: str = "bf16", tensor_parallel: int = 1) -> int:
+        """The bytes that one sequence of `context` tokens keeps on each chip.
+
+        Keys and values are in the format `kv`, with windows applied. A DeltaNet layer keeps an
+        FP32 state and a bf16 convolution state, whatever `kv` is.
+        """
+        context, kv_bytes = whole_number("context", context, least=0), bytes_per_element(kv)
+        mixers = self._shard(tensor_parallel).mixers
+        return math.ceil(sum(mixer.cache_bytes(context, kv_bytes) for mixer in mixers))
+
+    def operations(
+        self, *, phase: str, batch: int, context: int, tensor_parallel: int = 1
+    ) -> tuple[Operation, ...]:
+        """What each chip does in one step, in the order of a layer, under unique names.
+
+        Prefill takes all `context` tokens of each sequence and decode the last. Both compute
+        logits for the last token alone.
+        """
+        if phase not in _PHASES:
+            raise InputError(f"phase: {phase!r} is not known. {suggest(str(phase), _PHASES)}")
+        batch, context = whole_number("batch", batch), whole_number("context", context)
+        decode = phase == "decode"
+        step = Step(batch=batch, queries=1 if decode else context, context=context, decode=decode)
+        shard, hidden = self._shard(tensor_parallel), self.hidden
+
+        def all_reduce(name: str, elements: int) -> list[Operation]:
+            total = AllReduce(name=name, elements=elements, chips=tensor_parallel)
+            return [total] if tensor_parallel > 1 else []
+
+        work: list[Operation] = [
+            per_token("embedding", step.tokens, reads=hidden, writes=hidden, flops=0),
+            *all_reduce("embedding.all_reduce", step.tokens * hidden),
+        ]
+        for part, layers in shard._parts().items():
+            inner = [
+                self._residual_norm("norm", step.tokens),
+                *part.operations(step),
+                *all_reduce("all_reduce", step.tokens * hidden),
+            ]
+            work += [replace(op, name=f"{part.label}.{op.name}", layers=layers) for op in inner]
+        head = [
+            self._residual_norm("final_norm", batch),
+            Gemm(
+                name="lm_head",
+                role="lm_head",
+                block="feed_forward",
+                m=batch,
+                k=hidden,
+                n=shard.vocabulary,
+            ),
+            # An all-gather sends half of what an all-reduce of the same size does.
+            *all_reduce("lm_head.all_gather", share(batch * self.vocabulary, 2)),
+        ]
+        return (*work, *(replace(op, layers=(self.layers - 1,)) for op in head))
+
+    def _residual_norm(self, name: str, tokens: int) -> Vector:
+        """The previous part's output joins the residual stream, which is then normalised."""
+        flops = (self.norms_per_part * NORM_FLOPS + 1) * self.hidden
+        return per_token(name, tokens, reads=2 * self.hidden, writes=2 * self.hidden, flops=flops)
+
+    def _parts(self) -> dict[Part, tuple[int, ...]]:
+        """Each distinct part, mixers first, with the layers that it stands in."""
+        places: dict[Part, list[int]] = {}
+        for parts in (self.mixers, self.feed_forwards):
+            for layer, part in enumerate(parts):
+                places.setdefault(part, []).append(layer)
+        return {part: tuple(layers) for part, layers in places.items()}
+
+    def _shard(self, tensor_parallel: int) -> Model:
+        """One chip's share: heads, MLP widths and the vocabulary are split, as in Megatron-LM."""
+        chips = whole_number("tensor_parallel", tensor_parallel)
+        if chips == 1:
+            return self
+        heads = math.gcd(*(mixer.heads for mixer in self.mixers))
+        if heads % chips:
+            choices = ", ".join(str(n) for n in range(1, heads + 1) if heads % n == 0)
+            raise InputError(
+                f"tensor_parallel: the attention heads of {self.name} do not divide among "
+                f"{chips} chips. Choose from {choices}."
+            )
+        return replace(
+            self,
+            vocabulary=share(self.vocabulary, chips),
+            mixers=tuple(part.shard(chips) for part in self.mixers),
+            feed_forwards=tuple(part.shard(chips) for part in self.feed_forwards),
+        )
