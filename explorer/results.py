@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from explorer.textfiles import read_text
 FORMAT = 1
 MANIFEST = "manifest.json"
 MAX_JSON_BYTES = 2**28
+METHODS = ("sweep", "search")
 
 _DETAILS = ("base", "nearest", "explanation", "breakdown", "confirmation")
 _TABLE_FILES = ("points.csv", "points.parquet")
@@ -38,6 +40,16 @@ class Result:
     breakdown: dict[str, list[Row]] | None = None  # each workload's kernels at the best design
     confirmation: list[Row] | None = None  # the whole-model check
     folder: Path | None = None
+
+    @property
+    def winner(self) -> Row | None:
+        """The better of the sweep's and the search's best designs, on the first objective."""
+        found = [row for method in METHODS if (row := self.best.get(method))]
+        goal = self.manifest.get("goal") or {}
+        for direction, pick in (("maximize", max), ("minimize", min)):
+            if found and goal.get(direction):
+                return pick(found, key=itemgetter(goal[direction][0]))
+        return found[0] if found else None
 
     def __repr__(self) -> str:
         rows = 0 if self.points is None else len(self.points)
