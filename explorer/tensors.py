@@ -18,6 +18,7 @@ MAX_PAIRS = 1024
 MAX_VALUES = 2**28  # in one file, or in one stretched pair
 ROLES = ("qkv", "attention_out", "ffn_up", "ffn_down", "lm_head")
 _STRETCHED_SIDE = 64  # rows and columns enough to steady an RMS error to a few percent
+_LEANING = 0.25  # the mean over the mean magnitude; trained weights are far below it
 _MODEL_MATMUL = re.compile(rf"(?:layers\.(\d+)\.)?({'|'.join(ROLES)})", re.IGNORECASE)
 _LAYOUT = "a file holds `a` [M, K] and `b` [K, N], or pairs named NAME.a and NAME.b"
 
@@ -91,7 +92,8 @@ def stretch(pair: TensorPair, k: int, seed: int) -> TensorPair:
     """The pair at another K: cut short, or lengthened by joining its rows and its columns.
 
     Each piece of a long row is a different row, and meets a different column, so that the sum
-    wanders as a real one does. Repeating a row would make it grow in a straight line. A
+    wanders as a real one does. Whatever the rows have in common would still add up in a straight
+    line, so each piece of a column takes a random sign, unless `b` itself leans to one sign. A
     lengthened pair has at least 64 rows and columns.
     """
     if k < 1:
@@ -101,9 +103,12 @@ def stretch(pair: TensorPair, k: int, seed: int) -> TensorPair:
     rows, columns = max(len(pair.a), _STRETCHED_SIDE), max(pair.b.shape[1], _STRETCHED_SIDE)
     check_size(f"{pair.name} at k = {k:,}", 1, (rows + columns) * k)
     random = np.random.default_rng(seed)
-    a = _join_rows(pair.a, rows, k, random)
-    b = _join_rows(pair.b.T, columns, k, random)
-    return replace(pair, a=a, b=np.ascontiguousarray(b.T))
+    pieces = math.ceil(k / pair.k)
+    a = _draw_pieces(pair.a, rows, pieces, random)
+    b = _draw_pieces(pair.b.T, columns, pieces, random)
+    if abs(pair.b.mean()) < _LEANING * np.abs(pair.b).mean():
+        b = b * random.choice(np.array([-1, 1], b.dtype), (columns, pieces, 1))
+    return replace(pair, a=a.reshape(rows, -1)[:, :k], b=b.reshape(columns, -1)[:, :k].T)
 
 
 def check_suffix(path: Path) -> None:
@@ -121,12 +126,12 @@ def check_size(source: str, pairs: int, values: int) -> None:
         )
 
 
-def _join_rows(matrix: np.ndarray, rows: int, k: int, random: np.random.Generator) -> np.ndarray:
-    pieces = math.ceil(k / matrix.shape[1])
-    # Each long row deals its pieces from its own shuffled deck, so none repeats early.
+def _draw_pieces(
+    matrix: np.ndarray, rows: int, pieces: int, random: np.random.Generator
+) -> np.ndarray:
+    """[rows, pieces, K]. No row of the matrix is drawn twice for one long row before it must be."""
     deck = np.resize(np.arange(len(matrix)), max(pieces, len(matrix)))
-    chosen = np.stack([random.choice(deck, pieces, replace=False) for _ in range(rows)])
-    return matrix[chosen].reshape(rows, -1)[:, :k]
+    return matrix[np.stack([random.choice(deck, pieces, replace=False) for _ in range(rows)])]
 
 
 def _pair_up(path: Path, arrays: list[StoredArray]) -> dict[str, dict[str, StoredArray]]:

@@ -145,8 +145,15 @@ def test_stretching_joins_different_rows():
     np.testing.assert_array_equal(stretch(pair, 2, seed=0).a, pair.a[:, :2])
 
 
+def rms_product(pair):
+    return np.sqrt(np.mean((pair.a @ pair.b) ** 2))
+
+
 def test_a_stretched_sum_grows_as_the_root_of_k():
-    pair = load_tensors("smollm2-135m")[6]
-    long = stretch(pair, 25 * pair.k, seed=1)
-    growth = np.std(long.a @ long.b) / np.std(pair.a @ pair.b)
-    assert growth == pytest.approx(5, rel=0.1)
+    for pair in load_tensors("smollm2-135m"):
+        long = stretch(pair, 64 * pair.k, seed=1)
+        assert rms_product(long) / rms_product(pair) == pytest.approx(8, rel=0.2), pair.name
+
+
+def test_stretching_keeps_positive_operands_positive():
+    assert stretch(TensorPair("positive", A, B), 30, seed=0).b.min() > 0
