@@ -45,11 +45,11 @@ class Result:
     def winner(self) -> Row | None:
         """The better of the sweep's and the search's best designs, on the first objective."""
         found = [row for method in METHODS if (row := self.best.get(method))]
-        goal = self.manifest.get("goal") or {}
-        for direction, pick in (("maximize", max), ("minimize", min)):
-            if found and goal.get(direction):
-                return pick(found, key=itemgetter(goal[direction][0]))
-        return found[0] if found else None
+        if len(found) < 2:
+            return found[0] if found else None
+        goal = self.manifest["goal"]
+        objective = (goal.get("objectives") or goal["maximize"] + goal["minimize"])[0]
+        return (max if objective in goal["maximize"] else min)(found, key=itemgetter(objective))
 
     def __repr__(self) -> str:
         rows = 0 if self.points is None else len(self.points)

@@ -10,6 +10,7 @@ from arith.errors import InputError
 # Command name: "module:function". Only the command that was asked for is imported.
 _COMMANDS: dict[str, str] = {
     # commands
+    "plot": "plot:plot",
 }
 
 

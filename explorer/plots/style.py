@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from explorer.atomic import atomic_write
+from explorer.columns import printable
 
 # Okabe and Ito's palette, which stays distinct under the common colour-vision deficiencies.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000", "#999999")
@@ -36,6 +37,7 @@ _STYLE: dict[str, Any] = {
     "legend.frameon": False,
     "xtick.labelsize": 8,
     "ytick.labelsize": 8,
+    "hatch.linewidth": 0.5,
     "image.cmap": "viridis",
     "savefig.dpi": 220,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
@@ -84,4 +86,4 @@ def literal(text: str) -> str:
     >>> print(literal("$5 or $6"))
     \$5 or \$6
     """
-    return text.replace("$", r"\$")
+    return printable(text).replace("$", r"\$")

@@ -1,0 +1,60 @@
+"""`mma-explorer plot`: figures from a results folder, without computing again."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from arith.errors import InputError, suggest
+from explorer.outline import Outline
+from explorer.plots.plan import draw_plans
+from explorer.plots.scatter import scatter
+from explorer.plots.standard import DEFAULT_FORMATS, FORMATS, draw_standard
+from explorer.results import load_result
+
+
+def plot(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `run` wrote.")],
+    x: Annotated[str | None, typer.Option("--x", "-x", help="A column to plot across.")] = None,
+    y: Annotated[str | None, typer.Option("--y", "-y", help="A column to plot upward.")] = None,
+    color: Annotated[str | None, typer.Option(help="A column to colour the designs by.")] = None,
+    formats: Annotated[
+        list[str] | None,
+        typer.Option("--format", help="png, pdf or svg; may repeat.", show_default="png and pdf"),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="A folder, or with --x and --y one file.", show_default="DIR"),
+    ] = None,
+) -> None:
+    """Redraw a run's standard figures, or plot any two of its columns."""
+    if (x is None) != (y is None) or (color and x is None):
+        raise InputError("give both --x and --y, such as: --x error --y tokens_per_s")
+    out = out or folder
+    one_file = not out.is_dir() and out.suffix[1:].isalpha() and out != folder
+    suffixes = _suffixes(formats or [], out if one_file else None)
+    outline = Outline(load_result(folder))
+    if x is not None and y is not None:
+        plan = scatter(outline, x, y, color)
+        plan, out = (replace(plan, name=out.stem), out.parent) if one_file else (plan, out)
+        drawn = draw_plans([plan], outline.table_of_designs(), out, suffixes)
+    elif one_file:
+        raise InputError(f"--out {out}: the standard figures are several, so give a folder")
+    else:
+        drawn = draw_standard(outline, out, suffixes)
+    for figure in drawn:
+        for path in figure.files:
+            typer.echo(path)
+
+
+def _suffixes(formats: list[str], file: Path | None) -> list[str]:
+    wanted = [name.strip(". ").lower() for each in formats for name in each.split(",")]
+    if file is not None:
+        if set(wanted) - {file.suffix[1:].lower()}:
+            raise InputError(f"--out {file} and --format {','.join(wanted)} disagree; drop one")
+        wanted = [file.suffix[1:].lower()]
+    for name in wanted:
+        if name not in FORMATS:
+            raise InputError(f"figures cannot be saved as {name!r}. {suggest(name, FORMATS)}")
+    return list(dict.fromkeys(wanted or DEFAULT_FORMATS))

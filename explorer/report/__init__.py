@@ -1,0 +1,25 @@
+"""Everything that a reader gets from a result: figures, a LaTeX table and an HTML report."""
+
+from pathlib import Path
+
+from explorer.atomic import atomic_write
+from explorer.outline import Outline
+from explorer.plots.standard import DEFAULT_FORMATS, FIGURE_NAMES, FORMATS, draw_standard
+from explorer.report.latex import latex_tables
+from explorer.report.page import html_page
+from explorer.results import Result
+
+
+def write_outputs(result: Result, folder: str | Path) -> None:
+    """Write the standard figures, best.tex and report.html, in place of an earlier run's."""
+    folder = Path(folder)
+    outline = Outline(result)
+    figures = draw_standard(outline, folder, DEFAULT_FORMATS)
+    current = {path for figure in figures for path in figure.files}
+    standard = {folder / f"{name}.{suffix}" for name in FIGURE_NAMES for suffix in FORMATS}
+    for stale in standard - current:
+        stale.unlink(missing_ok=True)
+    with atomic_write(folder / "best.tex") as file:
+        file.write(latex_tables(outline))
+    with atomic_write(folder / "report.html") as file:
+        file.write(html_page(outline, figures))
