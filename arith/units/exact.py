@@ -1,0 +1,48 @@
+"""Units that lose nothing until they round the result of a step."""
+
+from dataclasses import dataclass
+
+from arith.errors import InputError
+from arith.formats import Format
+from arith.units.base import Bits, Unit
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExactDot(Unit):
+    """An exact fused dot product (E-FDPA): `length` products and c, rounded once, as on CDNA1."""
+
+    length: int
+    output: str = "fp32"
+    output_bits: Bits = None
+    output_rounding: str = "rne"
+
+    design_keys = ("length", "output", "output_bits", "output_rounding")
+
+    @property
+    def family(self) -> str:
+        return "E-FDPA"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FmaChain(Unit):
+    """IEEE fused multiply-adds, one product after another, in FP32 or for fp64 inputs in FP64.
+
+    >>> FmaChain("fp64").output
+    'fp64'
+    """
+
+    @property
+    def family(self) -> str:
+        return "FMA chain"
+
+    @property
+    def length(self) -> int:  # type: ignore[override]
+        return 1
+
+    @property
+    def output(self) -> str:  # type: ignore[override]
+        return "fp64" if "fp64" in self.inputs else "fp32"
+
+    def _check_input(self, fmt: Format) -> None:
+        if self.output == "fp64" and fmt.name != "fp64":
+            raise InputError(f"fp64 does not pair with {fmt.name}. Use fp64 for both inputs.")
