@@ -1,0 +1,44 @@
+"""Smooth maxima and steps, so that an optimum never sits on a kink."""
+
+from functools import reduce
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+_TINY = 1e-12  # keeps logarithms, ratios and their gradients finite at zero
+
+
+def p_norm(terms: list[ArrayLike], p: ArrayLike) -> jax.Array:
+    """(Σ termᵖ)^(1/p) of terms that are not negative: their sum at p = 1, their maximum at ∞."""
+    largest = jax.lax.stop_gradient(reduce(jnp.maximum, terms, jnp.asarray(_TINY)))
+    powers = sum(jnp.exp(p * jnp.log(term / largest + _TINY)) for term in terms)
+    return largest * jnp.exp(jnp.log(powers) / p)
+
+
+def smooth_max(a: ArrayLike, b: ArrayLike, *, squarings: int = 3) -> jax.Array:
+    """The p-norm for p = 2^squarings, without logarithms. It is never below either.
+
+    >>> round(float(smooth_max(1.0, 1.0)), 2), round(float(smooth_max(1.0, 2.0)), 2)
+    (1.09, 2.0)
+    """
+    largest = jax.lax.stop_gradient(jnp.maximum(a, b))
+    norm = (a / largest) ** 2**squarings + (b / largest) ** 2**squarings
+    for _ in range(squarings):
+        norm = jnp.sqrt(norm)
+    return largest * norm
+
+
+def smooth_min(a: ArrayLike, b: ArrayLike, *, squarings: int = 3) -> jax.Array:
+    """The counterpart of `smooth_max` for positive numbers. It is never above either."""
+    return a / smooth_max(a, b, squarings=squarings) * b
+
+
+def overflow(ratio: ArrayLike) -> jax.Array:
+    """About max(ratio − 1, 0): how far a demand passes its room."""
+    return smooth_max(ratio, 1.0) - 1
+
+
+def fits(demand: ArrayLike, room: ArrayLike) -> jax.Array:
+    """1 for a demand well within its room, 1/2 where they are equal, and 0 well beyond."""
+    return 1 / (1 + jnp.minimum(jnp.divide(demand, room), 1e3) ** 4)

@@ -1,0 +1,63 @@
+"""What the `llm` and `ops` kinds share: their formats, and the schedule of their operations."""
+
+from typing import Annotated, ClassVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+
+from explorer.hardware.formats import Formats
+from explorer.hardware.steps import Schedule
+from explorer.kinds.base import Keys, Workload
+from workloads.storage import bytes_per_element
+
+
+def _refuse_flags(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("give a whole number, not true or false")
+    return value
+
+
+def _known_format(name: str) -> str:
+    bytes_per_element(name)
+    return name.strip().lower()
+
+
+FormatName = Annotated[str, AfterValidator(_known_format)]
+Count = Annotated[int, BeforeValidator(_refuse_flags), Field(ge=1, le=2**24)]
+
+
+class ScheduleOptions(Keys):
+    """Layer by layer, or in packets that keep activations on chip."""
+
+    schedule: Schedule = "layer"
+
+    @field_validator("schedule", mode="before")
+    @classmethod
+    def _accept_plurals(cls, value: object) -> object:
+        return str(value).removesuffix("s") if value in ("layers", "packets") else value
+
+
+class ScheduledWorkload(Workload):
+    """A list of operations on the MAC array and the vector units."""
+
+    Options: ClassVar[type[Keys]] = ScheduleOptions
+
+    batch: Count = 1
+    weight_format: FormatName | None = None  # None: the design's inputs
+    activation_format: FormatName | None = None
+    intermediate_format: FormatName | None = None  # what operations write; None: 16 bits or more
+
+    def formats(self, inputs: str) -> Formats:
+        return Formats.of_inputs(
+            inputs,
+            weights=self.weight_format,
+            activations=self.activation_format,
+            intermediate=self.intermediate_format,
+        )
+
+    def notes(self) -> tuple[str, ...]:
+        if self.weight_format is None and self.activation_format is None:
+            return ()
+        return (
+            "weight_format and activation_format change the cost alone. Error is measured in the "
+            "design's inputs, and the design's unit runs only the products of that width.",
+        )
