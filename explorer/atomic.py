@@ -28,7 +28,9 @@ def atomic_write(path: str | Path, mode: Literal["w", "wb"] = "w") -> Iterator[I
         partial.replace(path)
     except OSError as error:
         if error.errno and error.filename in (None, str(partial)):
-            error.filename, error.filename2 = str(path), None  # the name that the user knows
+            raise OSError(
+                error.errno, error.strerror, str(path)
+            ) from None  # the user's name for it
         raise
     finally:
         partial.unlink(missing_ok=True)

@@ -91,10 +91,13 @@ def words(column: str) -> str:
     elif part := _F_OF_PART.fullmatch(name):
         text = f"F of {part[1]}"
     else:
-        stem = without_unit(name).replace("_", " ")
-        text = _CAPITALS.sub(lambda match: match[0].upper(), stem)
+        text = acronyms(without_unit(name).replace("_", " "))
         text = text[:1].upper() + text[1:]
     return f"{text}, {workload}" if workload else text
+
+
+def acronyms(text: str) -> str:
+    return _CAPITALS.sub(lambda match: match[0].upper(), text)
 
 
 def unit_for(column: str, magnitude: float) -> Unit:

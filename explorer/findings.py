@@ -1,11 +1,11 @@
 """What a result says, as plain text that the terminal, the report and the LaTeX table share."""
 
-import re
 from dataclasses import dataclass
 
 from explorer import columns
-from explorer.outline import ARITHMETIC_AXES, HARDWARE_AXES, Outline, limit_in_words, unique
+from explorer.outline import DESIGN_COLUMNS, Outline, limit_in_words, unique
 from explorer.results import Row
+from explorer.study.goal import Constraint
 
 _MOST_PARTS = 6  # of F by role or layer; more are given as a range
 _MOST_NAMED = 3
@@ -13,11 +13,15 @@ _MOST_NAMED = 3
 _BOUNDS_IN_WORDS = {
     "compute": "the MAC array",
     "memory": "DRAM bandwidth",
-    "vector": "the vector units",
+    "vector": "vector work",
     "power": "the power limit",
     "latency": "launch latency",
-    "link": "the links between chips",
-    "sram": "on-chip bandwidth",
+    "link": "traffic between chips",
+}
+_BUILDABLE_IN_WORDS = {
+    "area_use": "the die's area",
+    "bandwidth_use": "max_bandwidth",
+    "memory_use": "the memory's capacity",
 }
 
 
@@ -33,7 +37,7 @@ class Line:
 def compare_axes(outline: Outline) -> list[Line]:
     """The axes that the study varies, and those in which the designs differ from the base."""
     designs = list(outline.designs().values())
-    known = unique(ARITHMETIC_AXES, outline.axes, HARDWARE_AXES)
+    known = unique(DESIGN_COLUMNS, outline.axes)
     parts = [axis for axis in known if axis.startswith("frac_bits_")]
     lines = []
     for axis in known:
@@ -50,11 +54,12 @@ def compare_axes(outline: Outline) -> list[Line]:
 def compare_metrics(outline: Outline, metrics: list[str]) -> list[Line]:
     designs = outline.designs().values()
     best, base = outline.result.winner or outline.result.nearest or {}, outline.result.base or {}
+    comparable = best.get("feasible") and base.get("feasible")
     return [
         Line(
             metric,
             [columns.show(metric, design.get(metric)) for design in designs],
-            _ratio(best.get(metric), base.get(metric)),
+            _ratio(best.get(metric), base.get(metric)) if comparable else "",
         )
         for metric in metrics
         if any(metric in design for design in designs)
@@ -64,8 +69,10 @@ def compare_metrics(outline: Outline, metrics: list[str]) -> list[Line]:
 def compare_key_metrics(outline: Outline) -> list[Line]:
     """The key metrics, each workload's own objective, and whether the goal is met."""
     own = [name for name in outline.columns if name.endswith(f".{outline.objective}")]
-    verdict = ["meets_goal"] if outline.limits else []
-    return compare_metrics(outline, unique(outline.key_metrics, own, verdict))
+    flags = ["meets_goal"] if outline.limits else []
+    if not all(design["feasible"] for design in outline.designs().values()):
+        flags.append("feasible")
+    return compare_metrics(outline, unique(outline.key_metrics, own, flags))
 
 
 def verdict(outline: Outline) -> list[str]:
@@ -91,12 +98,46 @@ def k_used(outline: Outline) -> str:
     return f"Accuracy is measured at K = {_listed([str(k) for k in sizes], 8)}." if sizes else ""
 
 
+def constraints(outline: Outline) -> list[tuple[str, str, bool]]:
+    """Each limit near the best design in words, the design's value, and whether it binds."""
+    found = []
+    for entry in (outline.result.explanation or {}).get("binding") or ():
+        metric, op, limit = entry["constraint"].rsplit(" ", 2)
+        text = limit_in_words(Constraint(metric, op, float(limit)))
+        if not any(limit_in_words(own) == text for own in outline.limits):
+            end = "top" if op.startswith("<") else "bottom"
+            text = _BUILDABLE_IN_WORDS.get(metric, f"the {end} of the range of {metric}")
+        found.append((text, columns.show(metric, entry["value"]), entry["binds"]))
+    return found
+
+
+def confirmation(outline: Outline) -> list[str]:
+    """A line for each design that was run on a whole model."""
+    return [
+        f"On the whole model, {row['name']} has {interval(row, 'perplexity_ratio')} times FP32's "
+        f"perplexity, and KL {interval(row, 'kl_above_floor')} above exact sums."
+        for row in outline.result.confirmation or ()
+        if row.get("floor")
+    ]
+
+
+def interval(row: Row, metric: str) -> str:
+    """A figure of the confirmation, with its 95% interval."""
+    cells = [row.get(metric + end) for end in ("", "_low", "_high")]
+    if not all(map(columns.is_number, cells)):
+        return columns.NOT_APPLICABLE
+    return "{:.4g} [{:.4g}, {:.4g}]".format(*cells)
+
+
 def _limiting(outline: Outline, best: Row) -> list[str]:
     sentences = []
+    if (base := outline.result.base) and not base["feasible"]:
+        sentences.append(f"The base chip is infeasible: {base['reason']}.")
     if bound := best.get("bound"):
-        sentences.append(f"Its speed is limited by {_BOUNDS_IN_WORDS.get(bound, bound)} ({bound}).")
-    checked = (outline.result.explanation or {}).get("binding") or []
-    if binding := [entry["constraint"] for entry in checked if entry["binds"]]:
+        sentences.append(
+            f"The best design is {bound}-bound: {_BOUNDS_IN_WORDS[bound]} sets its speed."
+        )
+    if binding := [text for text, _, binds in constraints(outline) if binds]:
         sentences.append(f"It is held back by {_listed(binding, 2 * _MOST_NAMED)}.")
     return sentences
 
@@ -145,11 +186,3 @@ def _listed(names: list[str], most: int) -> str:
     if len(names) > most:
         names = [*names[:most], f"{len(names) - most} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def metric_of(constraint: str) -> str:
-    return re.split(r" [<>]", constraint)[0]
-
-
-def confirmation(outline: Outline) -> list[str]:
-    return []

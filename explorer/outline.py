@@ -6,29 +6,12 @@ import numpy as np
 
 from explorer import columns
 from explorer.results import METHODS, Result, Row
+from explorer.study.design_keys import DESIGN_KEYS, HARDWARE_COLUMNS
 from explorer.study.goal import Constraint
 from explorer.tables import Table, memory_table
 
-HARDWARE_AXES = (
-    "sram_bytes",
-    "bandwidth_bytes_per_s",
-    "die_area_mm2",
-    "capacity_bytes",
-    "power_limit_w",
-    "sram_weight_share",
-    "sram_kv_share",
-)
-ARITHMETIC_AXES = (
-    "unit",
-    "inputs",
-    "length",
-    "frac_bits",
-    "align_rounding",
-    "promote_every",
-    "output",
-    "output_bits",
-    "output_rounding",
-)
+DESIGN_COLUMNS = tuple(key.column for key in DESIGN_KEYS.values())
+ARITHMETIC_COLUMNS = tuple(name for name in DESIGN_COLUMNS if name not in HARDWARE_COLUMNS)
 
 # Words in the names of metrics that measure accuracy rather than cost.
 _ACCURACY_WORDS = ("error", "bias", "recall", "flip", "distance", "cosine", "variation")

@@ -132,11 +132,15 @@ def _check_format(version: object, path: Path) -> None:
 
 
 def _open_points(folder: Path, stored: Any) -> Table | None:
-    if stored is None:
-        return None
-    if not isinstance(stored, dict) or stored.get("file") not in _TABLE_FILES:
-        raise InputError(f"{folder / MANIFEST}: its table is not {' or '.join(_TABLE_FILES)}")
-    return open_table(folder / stored["file"], stored["columns"], stored["rows"])
+    match stored:
+        case None:
+            return None
+        case {"file": name, "columns": dict(types), "rows": int(rows)} if name in _TABLE_FILES:
+            return open_table(folder / name, types, rows)
+    raise InputError(
+        f"{folder / MANIFEST}: damaged (its table is not {' or '.join(_TABLE_FILES)}, with its "
+        "columns and rows); run the study again"
+    )
 
 
 def _write_json(path: Path, content: Mapping[str, Any]) -> None:

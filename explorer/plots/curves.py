@@ -9,13 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from explorer import columns
-from explorer.outline import ARITHMETIC_AXES, HARDWARE_AXES, Outline, unique
+from explorer.outline import ARITHMETIC_COLUMNS, Outline, unique
 from explorer.plots import marks
 from explorer.plots.plan import Plan
 from explorer.plots.scales import Scale, short_label, value_label
 from explorer.plots.selection import Rows, distinct, equals, section, take
 from explorer.plots.style import COLORS, INK, LINE_STYLES, MARKERS
 from explorer.results import Row
+from explorer.study.design_keys import HARDWARE_COLUMNS
 
 _MOST_POINTS = 64
 _MOST_PANELS = 6
@@ -60,7 +61,7 @@ def error_against_frac_bits(outline: Outline, anchor: Row) -> Plan | None:
     metric = outline.accuracy
     if metric is None or "frac_bits" not in outline.swept:
         return None
-    order = unique(["align_rounding", "output_rounding", "promote_every"], ARITHMETIC_AXES)
+    order = unique(["align_rounding", "output_rounding", "promote_every"], ARITHMETIC_COLUMNS)
     others = [axis for axis in order if axis in outline.swept and axis != "frac_bits"]
     if "promote_every" in others[2:]:  # it moves the error more than a second rounding mode does
         others.insert(1, others.pop(others.index("promote_every")))
@@ -91,7 +92,7 @@ def error_against_frac_bits(outline: Outline, anchor: Row) -> Plan | None:
         marks.legend_beside(panels, keys)
 
     caption = f"{columns.words(metric)} against the fraction bits F that alignment keeps."
-    caption += marks.held_fixed(outline, anchor, [*free, *HARDWARE_AXES])
+    caption += marks.held_fixed(outline, anchor, [*free, *HARDWARE_COLUMNS])
     selection = section(anchor, outline.swept_values, free, [metric])
     size = (3.2 + 2.2 * count, 3.2)
     return Plan("error_vs_frac_bits", caption, draw, size, [selection], count, ncols=count)
@@ -104,7 +105,7 @@ def objective_against_axes(outline: Outline, anchor: Row) -> Plan | None:
 def accuracy_against_axes(outline: Outline, anchor: Row) -> Plan | None:
     if outline.accuracy in (None, outline.objective) or "frac_bits" in outline.swept:
         return None
-    axes = [axis for axis in outline.swept if axis not in HARDWARE_AXES]
+    axes = [axis for axis in outline.swept if axis not in HARDWARE_COLUMNS]
     return _against_axes("accuracy_vs_axes", outline, anchor, str(outline.accuracy), axes)
 
 
@@ -116,7 +117,7 @@ def _against_axes(
         return None
     choices = [axis for axis in swept if isinstance(outline.axes[axis][0], str)]
     choices = [axis for axis in choices if not axis.endswith("_rounding")]
-    choices.sort(key=lambda axis: axis in ARITHMETIC_AXES)
+    choices.sort(key=lambda axis: axis in ARITHMETIC_COLUMNS)
     series = _Series(choices[0] if choices and len(swept) > 1 else None)
     shown = [axis for axis in swept if axis != series.color][:_MOST_PANELS]
 

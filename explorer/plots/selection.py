@@ -45,8 +45,11 @@ def as_rows(rows: Rows) -> list[Row]:
 
 def equals(column: np.ndarray, value: Any) -> np.ndarray:
     """Where the column holds the value. None stands for a cell that does not apply."""
+    if column.dtype == object:
+        text = str(value).lower() if isinstance(value, bool) else str(value)
+        return column == ("" if value is None else text)
     if column.dtype.kind != "f":
-        return column == ("" if value is None else value)
+        return column == value
     if value is None or value != value:
         return np.isnan(column)
     if isinstance(value, str):
@@ -128,7 +131,7 @@ def _joined(kept: np.ndarray, new: np.ndarray) -> np.ndarray:
 
 def _spread(values: list[Any], most: int, anchor: Any) -> list[Any]:
     stride = -(-len(values) // most)
-    at_anchor = equals(np.array(values), anchor)
+    at_anchor = np.array([value == anchor for value in values])
     return values[int(at_anchor.argmax()) % stride :: stride]
 
 

@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from typing import Any
 
 from explorer import columns, findings
 from explorer.outline import Outline, unique
@@ -11,6 +10,13 @@ from explorer.report.markup import Markup, folded, section, table, tag
 from explorer.results import Row, to_plain
 
 _MARKED_KINDS = ("assumed", "fitted")
+_CONFIRMED = {
+    "perplexity": "perplexity",
+    "perplexity_ratio": "over FP32's",
+    "kl": "KL divergence (nats)",
+    "kl_above_floor": "KL above the floor",
+    "agreement": "same top token",
+}
 
 
 def notes(outline: Outline) -> Markup:
@@ -21,8 +27,8 @@ def notes(outline: Outline) -> Markup:
 def explanation(outline: Outline) -> Markup:
     found = outline.result.explanation or {}
     constraints = [
-        [entry["constraint"], _value_of(entry), tag("b", "binds") if entry["binds"] else "slack"]
-        for entry in found.get("binding") or ()
+        [text, value, tag("b", "binds") if binds else "slack"]
+        for text, value, binds in findings.constraints(outline)
     ]
     return section(
         "Why this design",
@@ -48,11 +54,16 @@ def accuracy(outline: Outline) -> Markup:
 
 
 def confirmation(outline: Outline) -> Markup:
+    rows = outline.result.confirmation
+    if not rows:
+        return Markup()
     intro = (
-        "A pretrained model run with each arithmetic, against the same model in FP32. A design "
-        "whose intervals overlap those of exact accumulation is within the noise floor."
+        f"A pretrained model run with each arithmetic on {rows[0]['tokens']:,} tokens, against the "
+        "same model in FP32, with 95% intervals. Exact sums of the same quantised operands are the "
+        "noise floor: no accumulator can do better, and differences near it are chance."
     )
-    return section("Confirmation on a whole model", intro, _rows(outline.result.confirmation or []))
+    cells = ([row["name"], *(findings.interval(row, m) for m in _CONFIRMED)] for row in rows)
+    return section("Confirmation on a whole model", intro, table(["", *_CONFIRMED.values()], cells))
 
 
 def constants(outline: Outline) -> Markup:
@@ -95,22 +106,17 @@ def provenance(outline: Outline) -> Markup:
 
 def _sensitivity(outline: Outline) -> Markup:
     changes = sensitivities(outline)
-    metrics = [metric for metric in outline.key_metrics if metric in changes]
-
-    def grid(rows: list[str], across: list[str], change: Any) -> Markup:
-        return table(
-            ["", *across], ([row, *(change(row, each) for each in across)] for row in rows)
-        )
-
-    axes = {f"{axis} {step_in_words(axis)}": axis for axis in unique(*changes.values())}
-
-    def cell(step: str, metric: str) -> str:
-        change = changes[metric].get(axes[step])
-        return columns.NOT_APPLICABLE if change is None else percent(change)
-
-    every = grid(list(changes), list(axes), lambda metric, step: cell(step, metric))
-    intro = "The change in each metric from a little more of one axis, by the gradient."
-    key = grid(list(axes), metrics, cell)
+    axes = unique(*changes.values())
+    steps = [f"{axis} {step_in_words(axis)}" for axis in axes]
+    cells = {
+        metric: [percent(own[axis]) if axis in own else columns.NOT_APPLICABLE for axis in axes]
+        for metric, own in changes.items()
+        if own
+    }
+    metrics = [metric for metric in outline.key_metrics if metric in cells]
+    key = table(["", *metrics], zip(steps, *(cells[metric] for metric in metrics), strict=True))
+    every = table(["", *steps], ([metric, *row] for metric, row in cells.items()))
+    intro = "The change in each metric from a little more of one axis."
     return section("Sensitivity", intro, key, folded("Every metric", every), level="h3")
 
 
@@ -122,7 +128,7 @@ def _robustness(outline: Outline, trials: list[Row]) -> Markup:
                 tag("code", trial["constant"]),
                 f"{trial['factor']:g}",
                 columns.show(outline.objective, trial.get("objective")),
-                f"{trial['regret']:.1%}" if columns.is_number(trial.get("regret")) else "–",
+                "breaks a limit" if trial["regret"] is None else f"{trial['regret']:.1%}",
                 "holds" if trial["holds"] else _moves_to(outline, trial.get("winner") or {}),
             ]
             for trial in chosen
@@ -148,14 +154,5 @@ def _moves_to(outline: Outline, winner: Row) -> str:
     return f"moves to {', '.join(changed)}" if changed else "does not hold"
 
 
-def _value_of(entry: Row) -> str:
-    return columns.show(findings.metric_of(entry["constraint"]), entry.get("value"))
-
-
 def _kind(kind: str) -> str:
     return tag("mark", kind, class_=kind) if kind in _MARKED_KINDS else kind
-
-
-def _rows(rows: list[Row]) -> Markup:
-    names = unique(*rows)
-    return table(names, ([columns.show(name, row.get(name)) for name in names] for row in rows))

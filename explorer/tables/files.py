@@ -18,7 +18,7 @@ def write_table(path: str | Path, chunks: Iterable[Chunk]) -> Table:
     All chunks have the same columns, of the same types. NaN and "" mean "does not apply".
     """
     path = Path(path)
-    file_format = _format_of(path)
+    file_format = format_of(path)
     types: dict[str, str] = {}
     rows = 0
 
@@ -41,7 +41,7 @@ def open_table(path: Path, types: Mapping[str, str], rows: int) -> Table:
     path = path.absolute()  # it is read later, perhaps from another working folder
 
     def read(names: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:
-        file_format = _format_of(path)
+        file_format = format_of(path)
         remedy = "restore the file, or run the study again"
         found = 0
         try:
@@ -58,7 +58,7 @@ def open_table(path: Path, types: Mapping[str, str], rows: int) -> Table:
     return Table(types, rows, read if rows else lambda names: iter(()), path)
 
 
-def _format_of(path: Path) -> ModuleType:
+def format_of(path: Path) -> ModuleType:
     if path.suffix == ".csv":
         return csv_format
     if path.suffix != ".parquet":

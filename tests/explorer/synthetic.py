@@ -93,15 +93,17 @@ def synthetic_result(
     )
     if met and (maximize or minimize):
         _add_search(result, best, [row_of(rows, index) for index in front[::4]])
-    result.breakdown = {"llm": [_kernel(index) for index in range(15)]}
     return result
 
 
-def _kernel(index):
+def kernel_row(index):
     return {
         "name": f"op{index}",
         "bound": "memory",
         "time_s": 1e-3 * (index + 1),
+        "memory_s": 1e-3 * (index + 1),
+        "peak_flops": 2e15,
+        "bandwidth_bytes_per_s": 4e12,
         "flops": 1e9 * 1.8**index,
         "dram_bytes": 1e9,
         "mac_energy_j": 0.1 * index,
@@ -122,7 +124,7 @@ def _add_search(result, best, front):
     result.explanation = {
         "binding": [
             {"constraint": "error <= 0.001", "value": best["error"], "binds": True},
-            {"constraint": "area_use < 1", "value": 0.7, "binds": False},
+            {"constraint": "bandwidth_bytes_per_s <= 4e+12", "value": 4e12, "binds": True},
         ],
         "sensitivity": {
             "tokens_per_s": {
