@@ -1,12 +1,24 @@
 """What runs on a chip: model shapes, operation counts, MoE layers and sampling."""
 
 from workloads.models import Model, load_model
+from workloads.moe.layer import moe_layer
+from workloads.moe.router import random_routing, route
+from workloads.recipe import Recipe
 from workloads.sampling.exact import top_k
 from workloads.sampling.sampler import sample, token_probabilities
+from workloads.transformer.compare import compare_units
+from workloads.transformer.model import Transformer, load_transformer
 
 __all__ = [
     "Model",
+    "Recipe",
+    "Transformer",
+    "compare_units",
     "load_model",
+    "load_transformer",
+    "moe_layer",
+    "random_routing",
+    "route",
     "sample",
     "token_probabilities",
     "top_k",

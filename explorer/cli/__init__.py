@@ -9,6 +9,14 @@ from arith.errors import InputError
 
 # Command name: "module:function". Only the command that was asked for is imported.
 _COMMANDS: dict[str, str] = {
+    "run": "run:run",
+    "run-all": "run:run_all",
+    "new": "author:new",
+    "check": "author:check",
+    "capture": "capture:capture",
+    "perplexity": "perplexity:perplexity",
+    "predict": "predict:predict",
+    "calibrate": "calibrate:calibrate",
     # commands
     "plot": "plot:plot",
 }

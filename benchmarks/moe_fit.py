@@ -1,0 +1,67 @@
+"""Fit the `moe` kind's constants to three batch sizes of the H20 table, and predict the rest.
+
+Exits 1 if a prediction misses by more than 25%, or if the shipped constants are not the fit's.
+"""
+
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.optimize import least_squares
+
+from explorer import hardware
+from explorer.kinds.moe import FITTED, MoeOptions, MoeWorkload
+from studies._h20_timings import BATCHES, FITTED_BATCHES, SHAPE, TIMES_US
+
+MOST_ERROR = 0.25
+MOST_DRIFT = 0.03
+# No kernel starts in under a microsecond, and none gets more than about 95% of DRAM's bandwidth.
+BOUNDS = {
+    "launch_us": (1.0, 10.0),
+    "grouped_memory_efficiency": (0.3, 0.95),
+    "warp_memory_efficiency": (0.3, 0.95),
+    "sram_efficiency": (0.1, 1.0),
+}
+CASES = [(method, batch) for method in TIMES_US for batch in BATCHES]
+MEASURED_US = np.concatenate(list(TIMES_US.values()))
+IS_FITTED = np.array([batch in FITTED_BATCHES for _, batch in CASES])
+
+
+@jax.jit
+def model_us(constants: jax.Array) -> jax.Array:
+    chip = hardware.load_chip("h20")
+    machine = hardware.build(chip, hardware.base_design(chip), "bf16")
+    times_s = []
+    for method, batch in CASES:
+        workload = MoeWorkload(**SHAPE, batch=batch, router=False)
+        workload = workload.model_copy(update=dict(zip(BOUNDS, constants, strict=True)))
+        times_s.append(workload.cost(machine, "bf16", MoeOptions(method=method))["layer_time_s"])
+    return 1e6 * jnp.stack(times_s)
+
+
+def main() -> int:
+    low, high = np.transpose(list(BOUNDS.values()))
+    fit = least_squares(
+        lambda constants: np.log(np.asarray(model_us(constants)) / MEASURED_US)[IS_FITTED],
+        (low + high) / 2,
+        bounds=(low, high),
+        diff_step=1e-3,
+    )
+    shipped = np.array([FITTED[name].value for name in BOUNDS])
+    for name, value, ours in zip(BOUNDS, fit.x, shipped, strict=True):
+        print(f"{name:<26} fitted {value:.3f}, shipped {ours:.3f}")
+    times_us = np.asarray(model_us(shipped))
+    errors = times_us / MEASURED_US - 1
+    for index, (method, batch) in enumerate(CASES):
+        print(
+            f"{method:<8} batch {batch:>2}: measured {MEASURED_US[index]:5.1f} µs, "
+            f"{'fitted' if IS_FITTED[index] else 'predicted':>9} {times_us[index]:5.1f} µs, "
+            f"{errors[index]:+.0%}"
+        )
+    drift = np.abs(shipped / fit.x - 1).max()
+    return int(np.abs(errors[~IS_FITTED]).max() > MOST_ERROR or drift > MOST_DRIFT)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,61 @@
+"""`mma-explorer capture`: save the operands of a pretrained model's matrix products."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from arith.errors import InputError
+from explorer.capture import capture_pairs
+from explorer.cli.model_options import ModelArgument, TextOption, whole_numbers, words
+from explorer.model_text import first_tokens, read_model_text
+from explorer.quantities import format_bytes
+from explorer.tensors import check_suffix, save_tensors
+from workloads.transformer.model import MAX_SEQUENCE, load_transformer
+from workloads.transformer.roles import LINEAR_ROLES
+
+
+def capture(
+    model: ModelArgument,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="A .safetensors or .npz file. By default MODEL-tensors.safetensors."),
+    ] = None,
+    layers: Annotated[
+        str | None,
+        typer.Option(help="Such as 0,10,20, or all. By default an early, a middle and a late one."),
+    ] = None,
+    roles: Annotated[str, typer.Option(help="The products to keep.")] = ",".join(LINEAR_ROLES),
+    text: TextOption = None,
+    tokens: Annotated[int, typer.Option(min=2, max=MAX_SEQUENCE, help="Tokens to run.")] = 1024,
+    rows: Annotated[int, typer.Option(min=1, help="Tokens kept: M.")] = 64,
+    columns: Annotated[int, typer.Option(min=1, help="Outputs kept: N.")] = 64,
+    seed: Annotated[int, typer.Option(min=0, help="Chooses the rows and columns.")] = 0,
+) -> None:
+    """Save the operands of a pretrained model's matrix products, for a study's accuracy."""
+    out = out or Path(f"{Path(model).resolve().name}-tensors.safetensors")
+    check_suffix(out)
+    if out.resolve().parent == Path(model).resolve() and out.name.startswith("model"):
+        raise InputError(f"{out}: that name belongs to the model's weights; choose another --out")
+    prose = read_model_text(text)
+    transformer = load_transformer(model)
+    config = transformer.config
+    ids = first_tokens(transformer, prose, min(tokens, config.max_position_embeddings))
+    pairs = capture_pairs(
+        transformer,
+        ids,
+        layers=None if layers is None else _layer_numbers(layers, config.num_hidden_layers),
+        roles=words(roles, "--roles"),
+        rows=rows,
+        columns=columns,
+        seed=seed,
+    )
+    save_tensors(out, pairs, metadata={"model": model})
+    for pair in pairs:
+        print(f"{pair.name}: a {list(pair.a.shape)}, b {list(pair.b.shape)}")
+    print(f"Wrote {out} ({format_bytes(out.stat().st_size)}) from {len(ids):,} tokens.")
+    print(f'Use it in a study under [accuracy]: tensors = "{out.as_posix()}"')
+
+
+def _layer_numbers(text: str, depth: int) -> list[int]:
+    return list(range(depth)) if text.lower() == "all" else whole_numbers(text, "--layers")

@@ -1,0 +1,113 @@
+"""`mma-explorer perplexity`: run a pretrained model on emulated units."""
+
+import itertools
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+import arith
+from arith.errors import InputError
+from explorer.atomic import atomic_write
+from explorer.cli.model_options import ModelArgument, TextOption, whole_numbers, words
+from explorer.model_text import first_tokens, read_model_text
+from workloads.moe.layer import check_method
+from workloads.recipe import Recipe
+from workloads.transformer.compare import FEWEST_TOKENS, compare_units
+from workloads.transformer.model import MAX_SEQUENCE, load_transformer
+from workloads.transformer.roles import recipes_by_role
+
+_COLUMNS = {
+    "perplexity": ("perplexity", "{:.2f}"),
+    "perplexity_ratio": ("over FP32", "{:.3f}"),
+    "kl": ("KL (nats)", "{:.3g}"),
+    "agreement": ("top-1 agreement", "{:.1%}"),
+}
+
+
+def perplexity(
+    model: ModelArgument,
+    unit: Annotated[str, typer.Option(help="The architecture whose unit runs it.")] = "hopper",
+    inputs: Annotated[str, typer.Option(help="A format or a block format.")] = "e4m3",
+    frac_bits: Annotated[
+        str | None, typer.Option(help="Values of F, such as 7,9,13. By default the unit's.")
+    ] = None,
+    align_rounding: Annotated[str | None, typer.Option(help="Such as rz,rne.")] = None,
+    output_bits: Annotated[str | None, typer.Option(help="Such as 13,23.")] = None,
+    promote_every: Annotated[str, typer.Option(help="Such as 0,128.")] = "0",
+    scaling: Annotated[str, typer.Option(help="none, tensor, row or block.")] = "row",
+    roles: Annotated[
+        str, typer.Option(help="What runs on the unit: linear, attention, or single roles.")
+    ] = "linear",
+    moe: Annotated[str, typer.Option(help="The experts' pipeline: grouped or warp.")] = "grouped",
+    text: TextOption = None,
+    tokens: Annotated[int, typer.Option(min=FEWEST_TOKENS, help="Tokens to score.")] = 512,
+    window: Annotated[int, typer.Option(min=2, max=MAX_SEQUENCE, help="Tokens a pass.")] = 512,
+    seed: Annotated[int, typer.Option(min=0, help="For stochastic rounding and intervals.")] = 0,
+    out: Annotated[Path | None, typer.Option(help="Also write the rows to this JSON file.")] = None,
+) -> None:
+    """Perplexity, KL divergence and token agreement of a pretrained model on emulated units."""
+    axes: dict[str, list] = {"promote_every": whole_numbers(promote_every, "--promote-every")}
+    if frac_bits:
+        axes["frac_bits"] = whole_numbers(frac_bits, "--frac-bits")
+    if align_rounding:
+        axes["align_rounding"] = words(align_rounding, "--align-rounding")
+    if output_bits:
+        axes["output_bits"] = whole_numbers(output_bits, "--output-bits")
+    designs = {
+        name: recipes_by_role(dict.fromkeys(words(roles, "--roles"), recipe))
+        for name, recipe in _recipes(unit, inputs, scaling.lower(), axes).items()
+    }
+    check_method(moe := moe.lower())
+    if out and out.suffix.lower() != ".json":
+        raise InputError(f"--out {out}: the rows are written as JSON; end the name in .json")
+    prose = read_model_text(text)
+    transformer = load_transformer(model)
+    errors = Console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task("Running the model", total=None)
+        rows = compare_units(
+            transformer,
+            first_tokens(transformer, prose, tokens),
+            designs,
+            moe=moe,
+            window=window,
+            seed=seed,
+            progress=lambda done, total: bar.update(task, completed=done, total=total),
+        )
+    Console(markup=False, highlight=False).print(_table(rows, f"{model} on {unit} {inputs}"))
+    if out:
+        with atomic_write(out) as file:
+            json.dump({"format": 1, "model": model, "rows": rows}, file, indent=2)
+
+
+def _recipes(arch: str, inputs: str, scaling: str, axes: dict[str, list]) -> dict[str, Recipe]:
+    """A recipe for each combination of the axes' values, named after those that differ."""
+    base = arith.unit(arch, inputs)
+    recipes = {}
+    for values in itertools.product(*axes.values()):
+        keys = dict(zip(axes, values, strict=True))
+        name = ", ".join(f"{key}={value}" for key, value in keys.items() if len(axes[key]) > 1)
+        interval = keys.pop("promote_every")
+        recipes[name or arch] = Recipe(
+            base.replace(**keys), inputs=inputs, scaling=scaling, promote_every=interval
+        )
+    return recipes
+
+
+def _table(rows: list[dict[str, Any]], title: str) -> Table:
+    caption = f"{rows[0]['tokens']:,} predicted tokens; 95% intervals below each value"
+    table = Table("run", title=title, caption=caption)
+    for heading, _ in _COLUMNS.values():
+        table.add_column(heading, justify="right")
+    for row in rows:
+        cells = [
+            f"{style}\n{style}–{style}".format(row[key], row[f"{key}_low"], row[f"{key}_high"])
+            for key, (_, style) in _COLUMNS.items()
+        ]
+        table.add_row(row["name"], *cells, end_section=True)
+    return table

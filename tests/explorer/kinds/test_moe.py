@@ -1,0 +1,102 @@
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+from pydantic import ValidationError
+
+import arith
+from explorer import hardware
+from explorer.kinds.base import Arithmetic
+from explorer.kinds.moe import MoeOptions, MoeWorkload
+from studies._h20_timings import BATCHES, SHAPE, TIMES_US
+
+WARP, GROUPED = MoeOptions(method="warp"), MoeOptions(method="grouped")
+
+
+def machine(name, inputs, **axes):
+    chip = hardware.load_chip(name)
+    return hardware.build(chip, replace(hardware.base_design(chip), **axes), inputs)
+
+
+def test_the_h20_table_and_its_crossover():
+    h20 = machine("h20", "bf16")
+
+    def times_us(options):
+        layers = (MoeWorkload(**SHAPE, batch=batch, router=False) for batch in BATCHES)
+        return 1e6 * np.array(
+            [layer.cost(h20, "bf16", options)["layer_time_s"] for layer in layers]
+        )
+
+    warp, grouped = times_us(WARP), times_us(GROUPED)
+    np.testing.assert_allclose(warp, TIMES_US["warp"], rtol=0.25)
+    np.testing.assert_allclose(grouped, TIMES_US["grouped"], rtol=0.25)
+    np.testing.assert_array_equal(warp < grouped, np.less(TIMES_US["warp"], TIMES_US["grouped"]))
+
+
+def test_the_stages_add_up_and_read_the_touched_experts():
+    b200, workload = machine("b200", "mxfp8", sram_weight_share=0.0), MoeWorkload(batch=16)
+    rows = {row["name"]: row for row in workload.breakdown(b200, "mxfp8", GROUPED)}
+    assert " ".join(rows) == "router sort gather pad quantise gate_up down scatter combine"
+    metrics = workload.cost(b200, "mxfp8", GROUPED)
+    time_s = sum(row["time_s"] for row in rows.values())
+    assert 16 / time_s == pytest.approx(float(metrics["tokens_per_s"]), rel=1e-5)
+    touched = 128 * (1 - (1 - 8 / 128) ** 16)
+    expected_bytes = 48 * touched * 3 * 2048 * 768 * 33 / 32
+    assert float(metrics["dram_bytes"]) == pytest.approx(expected_bytes, rel=0.01)
+    skewed = MoeWorkload(batch=16, skew=1.2).cost(b200, "mxfp8", GROUPED)
+    assert skewed["touched_experts"] < 0.8 * touched
+    assert skewed["tokens_per_s"] > metrics["tokens_per_s"]
+
+
+def test_gradients_follow_finite_differences():
+    @jax.jit
+    @jax.value_and_grad
+    def log_rate(log_sizes):
+        sram, bandwidth = jax.numpy.exp(log_sizes)
+        b200 = machine("b200", "mxfp8", sram_bytes=sram, bandwidth_bytes_per_s=bandwidth)
+        return jax.numpy.log(MoeWorkload(batch=64).cost(b200, "mxfp8", WARP)["tokens_per_s"])
+
+    point = np.log([6e7, 4e12])
+    differences = [
+        (log_rate(point + step)[0] - log_rate(point - step)[0]) / 0.04 for step in 0.02 * np.eye(2)
+    ]
+    np.testing.assert_allclose(log_rate(point)[1], differences, rtol=0.05)
+    assert min(differences) > 0
+
+
+def test_f_moves_the_grouped_errors_and_not_the_warp_s():
+    workload = MoeWorkload(hidden=128, intermediate=128)
+
+    def errors(options, frac_bits):
+        unit = arith.FusedDot("e4m3", length=4, frac_bits=frac_bits)
+        return workload.accuracy(Arithmetic(unit, "e4m3", 0), options, seed=0)
+
+    rough, fine, warp = errors(GROUPED, 5), errors(GROUPED, 13), errors(WARP, 13)
+    assert set(warp) == set(MoeWorkload.accuracy_metrics)
+    assert 100 < rough["error"] / fine["error"] < 600
+    assert rough["total_error"] > 1.5 * fine["total_error"]
+    assert errors(WARP, 5) == warp
+    assert warp["error"] < 1e-6
+    assert warp["pipeline_error"] < 3e-3 < 3e-2 < warp["total_error"] < fine["total_error"]
+
+
+def test_an_overridden_constant_counts_and_is_reported():
+    b200, slow = machine("b200", "mxfp8"), MoeWorkload(launch_us=10.0)
+    assert slow.cost(b200, "mxfp8", WARP)["layer_time_s"] > 30e-6
+    kinds = {name: constant.kind for name, constant in slow.constants(b200.chip).items()}
+    assert (kinds["launch_us"], kinds["sram_efficiency"]) == ("user", "fitted")
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"model": "llama-3.1-8b"}, "has no experts"),
+        ({"experts": 4}, "more than the 4 experts"),
+        ({"hidden": 2**20}, "passes the limit"),
+        ({"skew": -1}, "skew"),
+    ],
+)
+def test_bad_keys_are_named(keys, message):
+    with pytest.raises(ValidationError, match=message):
+        MoeWorkload(**keys)

@@ -1,0 +1,104 @@
+import json
+
+import numpy as np
+import pytest
+
+import workloads
+from arith.errors import InputError
+from tests.workloads.transformer.tiny import GRANITE_MOE, LLAMA, TOKENS, plain_logits, write_model
+from workloads.transformer.config import Config
+
+CONFIGS = {
+    "llama": LLAMA,
+    "qwen2": LLAMA | {"model_type": "qwen2", "tie_word_embeddings": True},
+    "qwen3": LLAMA | {"model_type": "qwen3", "head_dim": 16},
+    "mistral": LLAMA | {"model_type": "mistral", "sliding_window": 5},
+    "granitemoe": GRANITE_MOE,
+}
+
+
+@pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
+def test_fp32_logits_equal_a_plain_forward_pass(tmp_path, config):
+    weights = write_model(tmp_path, config, shards=3)
+    logits = workloads.load_transformer(tmp_path).logits(TOKENS)
+    np.testing.assert_allclose(logits, plain_logits(config, weights, TOKENS), atol=2e-5)
+
+
+def frequencies(**rope):
+    config = Config.model_validate(LLAMA | {"rope_theta": 1e4} | rope)
+    cos, sin = config.rope_parameters.tables(2, 8)
+    return np.arctan2(sin[1], cos[1]), float(cos[0, 0])
+
+
+def test_rope_scaling_slows_the_long_waves():
+    plain = np.array([1, 0.1, 0.01, 0.001])
+    linear, _ = frequencies(rope_scaling={"type": "linear", "factor": 4})
+    np.testing.assert_allclose(linear, plain / 4, rtol=1e-6)
+    moved, _ = frequencies(rope_parameters={"rope_type": "default", "rope_theta": 16})
+    np.testing.assert_allclose(moved, [1, 0.5, 0.25, 0.125], rtol=1e-6)
+    # In 128 positions the four waves make 20, 2.04, 0.2 and 0.02 turns.
+    llama3, _ = frequencies(rope_scaling={"rope_type": "llama3", "factor": 8})
+    kept = (12.8 / (2 * np.pi) - 1) / 3
+    np.testing.assert_allclose(llama3, plain * [1, kept + (1 - kept) / 8, 1 / 8, 1 / 8], rtol=1e-6)
+    yarn, gain = frequencies(rope_scaling={"rope_type": "yarn", "factor": 4})
+    np.testing.assert_allclose(yarn, plain * [1, 0.625, 0.25, 0.25], rtol=1e-6)
+    assert gain == pytest.approx(1 + 0.1 * np.log(4))
+
+
+def test_qwen_s_window_holds_only_where_it_is_turned_on():
+    fields = LLAMA | {"model_type": "qwen2", "sliding_window": 5, "max_window_layers": 1}
+    assert Config.model_validate(fields).window(1) == 128
+    turned_on = Config.model_validate(fields | {"use_sliding_window": True})
+    assert [turned_on.window(0), turned_on.window(1)] == [128, 5]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model_type": "gpt2"}, "model_type = 'gpt2'.*'llama'"),
+        ({"hidden_act": "gelu"}, "hidden_act"),
+        ({"rope_scaling": {"rope_type": "longrope"}}, "longrope"),
+        ({"num_key_value_heads": 3}, "multiple of num_key_value_heads"),
+        ({"num_hidden_layers": 3}, "lack model.layers.2.*every shard"),
+        ({"intermediate_size": 48}, r"shape \[32, 32\], but config.json implies \[48, 32\]"),
+    ],
+)
+def test_a_config_that_does_not_fit_is_named(tmp_path, change, message):
+    write_model(tmp_path, LLAMA)
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA | change))
+    with pytest.raises(InputError, match=message):
+        workloads.load_transformer(tmp_path)
+
+
+def test_missing_and_damaged_files_are_named(tmp_path):
+    with pytest.raises(InputError, match="no such model"):
+        workloads.load_transformer(tmp_path / "absent")
+    write_model(tmp_path, LLAMA)
+    (tmp_path / "tokenizer.json").unlink()
+    with pytest.raises(InputError, match=r"tokenizer.json: no such file"):
+        workloads.load_transformer(tmp_path).tokenize("it is")
+    weights = tmp_path / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-1])
+    with pytest.raises(InputError, match="damaged"):
+        workloads.load_transformer(tmp_path)
+    weights.rename(tmp_path / "pytorch_model.bin")
+    with pytest.raises(InputError, match="never loaded"):
+        workloads.load_transformer(tmp_path)
+
+
+def test_a_hub_failure_names_the_remedy(monkeypatch):
+    hub = pytest.importorskip("huggingface_hub")
+
+    def refuse(*_, **__):
+        raise OSError("401 Unauthorized\nand a long trace")
+
+    monkeypatch.setattr(hub, "snapshot_download", refuse)
+    with pytest.raises(InputError, match=r"\(401 Unauthorized\).*gated"):
+        workloads.load_transformer("someone/some-model")
+
+
+@pytest.mark.parametrize("tokens", [[], [[1, 2]], [1.0], [64], [-1], [1] * 129])
+def test_bad_tokens_are_refused(tmp_path, tokens):
+    write_model(tmp_path, LLAMA)
+    with pytest.raises(InputError, match="token"):
+        workloads.load_transformer(tmp_path).logits(tokens)

@@ -1,0 +1,93 @@
+"""The pipeline organised by expert: gather, pad, quantise, two GEMMs, scatter and combine."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+import arith
+from workloads.moe.fp32 import weighted_sum
+from workloads.recipe import Recipe, fold_key, product, quantise
+
+_LARGEST_TILE = 64  # rows. Padding never changes a result, so the tile is chosen for speed.
+
+
+class Tiles(NamedTuple):
+    """Where each (token, routed expert) lies in a buffer sorted by expert and padded to tiles."""
+
+    rows: jax.Array  # [batch, k]
+    experts: jax.Array  # [tiles]; -1 for a tile that no token reaches
+    height: int
+
+
+@partial(jax.jit, static_argnames=("buffers", "output"))
+def grouped_layer(
+    x: jax.Array,
+    gate: jax.Array,
+    up: jax.Array,
+    down: jax.Array,
+    expert_ids: jax.Array,
+    routing_weights: jax.Array,
+    recipes: tuple[Recipe | None, Recipe | None],
+    key: jax.Array | None,
+    *,
+    buffers: str,
+    output: str,
+) -> jax.Array:
+    """The layer's output. `recipes` are those of the gate/up and the down GEMM.
+
+    The input and each expert's output are stored in the format `buffers`. SiLU is applied to
+    the GEMM's FP32 results, which are then quantised straight away.
+    """
+    tiles = _tiles(expert_ids, len(gate))
+    gathered = jnp.zeros((len(tiles.experts) * tiles.height, x.shape[1]), jnp.float32)
+    gathered = gathered.at[tiles.rows].set(arith.quantize(x, buffers)[:, None])
+    gates, ups = jnp.split(_gemm(recipes[0], gathered, (gate, up), tiles, fold_key(key, 0)), 2, 1)
+    outputs = _gemm(recipes[1], jax.nn.silu(gates) * ups, (down,), tiles, fold_key(key, 1))
+    scattered = arith.quantize(outputs[tiles.rows], buffers)  # [batch, k, hidden]
+    combined = weighted_sum(routing_weights[:, None], scattered.swapaxes(1, 2))
+    return arith.quantize(combined, output)
+
+
+def _tiles(expert_ids: jax.Array, experts: int) -> Tiles:
+    routed = expert_ids.ravel()
+    height = min(1 << (max(len(routed) // (2 * experts), 1) - 1).bit_length(), _LARGEST_TILE)
+    most_tiles = min(len(routed), len(routed) // height + experts)
+    loads = jnp.bincount(routed, length=experts)
+    tiles_used = -(-loads // height)
+    tile_ends = jnp.cumsum(tiles_used)
+    padding_before = (tile_ends - tiles_used) * height - (jnp.cumsum(loads) - loads)
+    sorted_position = jnp.argsort(jnp.argsort(routed, stable=True))
+    rows = sorted_position + padding_before[routed]
+    owners = jnp.searchsorted(tile_ends, jnp.arange(most_tiles), side="right", method="compare_all")
+    return Tiles(rows.reshape(expert_ids.shape), jnp.where(owners < experts, owners, -1), height)
+
+
+def _gemm(
+    recipe: Recipe | None,
+    buffer: jax.Array,
+    weights: tuple[jax.Array, ...],
+    tiles: Tiles,
+    key: jax.Array | None,
+) -> jax.Array:
+    """Each tile of the buffer times its expert's weights, which are joined side by side."""
+    columns = sum(matrices.shape[1] for matrices in weights)
+
+    def run_tile(tile: tuple) -> jax.Array:
+        index, expert, activations = tile
+
+        def multiply() -> jax.Array:
+            parts = [quantise(recipe, matrices[expert], weights=True) for matrices in weights]
+            joined = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
+            return product(recipe, activations, joined, fold_key(key, index))
+
+        return jax.lax.cond(
+            expert >= 0, multiply, lambda: jnp.zeros((tiles.height, columns), jnp.float32)
+        )
+
+    count = len(tiles.experts)
+    by_tile = jax.tree.map(
+        lambda leaf: leaf.reshape(count, tiles.height, -1), quantise(recipe, buffer)
+    )
+    return jax.lax.map(run_tile, (jnp.arange(count), tiles.experts, by_tile)).reshape(-1, columns)

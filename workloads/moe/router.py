@@ -1,0 +1,62 @@
+"""Choosing each token's experts, and the load that results."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from arith.errors import InputError
+
+_BISECTIONS = 60
+
+
+def route(logits: ArrayLike, k: int) -> tuple[jax.Array, jax.Array]:
+    """Each token's `k` best experts, and their weights: the softmax of their logits.
+
+    >>> experts, weights = route(np.array([[0.0, 2.0, 1.0, 2.0]]), 2)
+    >>> experts.tolist(), weights.tolist()
+    ([[1, 3]], [[0.5, 0.5]])
+    """
+    logits = jnp.asarray(logits, jnp.float32)
+    if logits.ndim != 2 or not 1 <= k <= logits.shape[1]:
+        raise InputError(
+            f"cannot route to k = {k} experts from logits of shape {list(logits.shape)}: "
+            "logits are [tokens, experts], and k is from 1 to the number of experts"
+        )
+    best, expert_ids = jax.lax.top_k(logits, k)
+    return expert_ids, jax.nn.softmax(best)
+
+
+def random_routing(
+    batch: int, experts: int, k: int, *, skew: float = 0.0, key: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Expert ids and routing weights, both [batch, k], for a synthetic load.
+
+    A token draws its experts without replacement, the r-th with odds in proportion to r^-skew.
+    So a skew of 0 is an even load. The weights are a softmax of Gaussian logits.
+    """
+    choice_key, weight_key = jax.random.split(key)
+    noise = jax.random.gumbel(choice_key, (batch, experts), jnp.float32)
+    expert_ids, _ = route(noise + np.log(_popularity(experts, skew)).astype(np.float32), k)
+    return expert_ids, jax.nn.softmax(jax.random.normal(weight_key, (batch, k), jnp.float32))
+
+
+def expert_shares(experts: int, k: int, skew: float) -> np.ndarray:
+    """For each expert, the chance that `random_routing` sends it a given token. They sum to k.
+
+    Drawing without replacement is a race of exponential clocks that stops at the k-th. This
+    stops it at the fixed time when k are expected to have rung, which is exact for an even load.
+    """
+    rates = _popularity(experts, skew)
+    early, late = -50.0, 50.0 - np.log(rates[-1])  # logarithms of the time
+    for _ in range(_BISECTIONS):
+        middle = (early + late) / 2
+        shares = -np.expm1(-rates * np.exp(middle))
+        early, late = (middle, late) if shares.sum() < k else (early, middle)
+    return shares
+
+
+def _popularity(experts: int, skew: float) -> np.ndarray:
+    if not 0 <= skew <= 8:
+        raise InputError(f"skew must be from 0, for an even load, to 8, not {skew}")
+    return np.arange(1.0, experts + 1) ** -skew

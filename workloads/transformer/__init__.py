@@ -1,0 +1,1 @@
+"""Pretrained decoders in JAX, with their matrix products on any unit."""

@@ -1,0 +1,150 @@
+"""How far emulated runs of a model stray from its FP32 run."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from arith.errors import InputError
+from workloads.recipe import Recipe
+from workloads.transformer.model import Transformer
+from workloads.transformer.roles import Units, recipes_by_role
+
+REFERENCE = "fp32"
+FEWEST_TOKENS = 32
+_RESAMPLES = 2000
+_PERCENTILES = (2.5, 97.5)
+
+
+class TokenScores(NamedTuple):
+    """One run's result at each predicted token."""
+
+    loss: Any  # -ln p(the text's next token)
+    kl: Any  # KL(FP32 || this run), in nats
+    agrees: Any  # whether its likeliest token is FP32's
+
+
+def compare_units(
+    model: Transformer,
+    tokens: ArrayLike,
+    designs: Mapping[str, Units],
+    *,
+    moe: str = "grouped",
+    window: int = 512,
+    seed: int = 0,
+    progress: Callable[[int, int], None] | None = None,
+) -> list[dict[str, Any]]:
+    """A row for the FP32 run, for each noise floor and for each design, in that order.
+
+    A design's noise floor is the run with the same quantised operands and exact sums; its `floor`
+    column names that row. Each of `perplexity`, `perplexity_ratio` (to FP32), `kl`, `agreement`
+    and `kl_above_floor` has a 95% interval in NAME_low and NAME_high. The tokens run in equal
+    windows of at most `window`. `progress(done, total)` is called after each pass.
+    """
+    windows = _windows(np.asarray(tokens), min(window, model.config.max_position_embeddings))
+    recipes = {name: recipes_by_role(units) for name, units in designs.items()}
+    floors, floor_of = _noise_floors(recipes)
+    if taken := recipes.keys() & {REFERENCE, *floors}:
+        raise InputError(f"the name {min(taken)!r} belongs to a row of its own; rename that design")
+    runs = {REFERENCE: {}} | floors | recipes
+    parts: dict[str, list[TokenScores]] = {name: [] for name in runs}
+    for index, ids in enumerate(windows):
+        key = jax.random.fold_in(jax.random.key(seed), index)
+        reference = model.logits(ids)
+        for done, (name, units) in enumerate(runs.items(), start=index * len(runs) + 1):
+            logits = reference if name == REFERENCE else model.logits(ids, units, moe=moe, key=key)
+            parts[name].append(jax.device_get(_score(logits, reference, ids)))
+            if progress:
+                progress(done, len(windows) * len(runs))
+    scores = {
+        name: TokenScores(*np.concatenate(np.array(part, np.float64), axis=1))
+        for name, part in parts.items()
+    }
+    return [_row(name, scores, floor_of.get(name), seed) for name in runs]
+
+
+def mean_interval(values: np.ndarray, seed: int) -> np.ndarray:
+    """The mean, and the ends of its 95% interval by a circular block bootstrap.
+
+    Neighbouring tokens are alike, so they are resampled in runs, of the cube root of their number.
+    """
+    count = len(values)
+    length = round(count ** (1 / 3))
+    run_means = (
+        np.convolve(np.resize(values, count + length - 1), np.ones(length), "valid") / length
+    )
+    random = np.random.default_rng(seed)
+    means = [random.choice(run_means, count // length).mean() for _ in range(_RESAMPLES)]
+    return np.array([values.mean(), *np.percentile(means, _PERCENTILES)])
+
+
+def _windows(tokens: np.ndarray, window: int) -> np.ndarray:
+    """Equal windows share their compilations, at the cost of dropping a few last tokens."""
+    if tokens.ndim != 1 or len(tokens) < FEWEST_TOKENS or window < 2:
+        raise InputError(
+            f"a comparison needs one sequence of {FEWEST_TOKENS} tokens or more, in windows of 2 "
+            f"or more, but got the shape {list(tokens.shape)} and {window}; give a longer text"
+        )
+    count = min(math.ceil(len(tokens) / window), len(tokens) // 2)
+    return tokens[: len(tokens) // count * count].reshape(count, -1)
+
+
+def _noise_floors(
+    designs: Mapping[str, Mapping[str, Recipe]],
+) -> tuple[dict[str, dict[str, Recipe]], dict[str, str]]:
+    """The exact runs by name, and the name of each design's. Equal quantisation shares one."""
+    floors: dict[str, dict[str, Recipe]] = {}
+    names: dict[tuple, str] = {}
+    floor_of = {}
+    for design, recipes in designs.items():
+        if not recipes:
+            continue
+        quantisation = tuple(
+            (role, recipe.formats, recipe.scaling, recipe.unit.output)
+            for role, recipe in recipes.items()
+        )
+        if quantisation not in names:
+            formats = dict.fromkeys(fmt for recipe in recipes.values() for fmt in recipe.formats)
+            name = f"exact sums, {'/'.join(formats)}"
+            name += f" ({len(floors) + 1})" if name in floors else ""
+            names[quantisation] = name
+            floors[name] = {role: replace(recipe, exact=True) for role, recipe in recipes.items()}
+        floor_of[design] = names[quantisation]
+    return floors, floor_of
+
+
+@jax.jit
+def _score(logits: jax.Array, reference: jax.Array, tokens: jax.Array) -> TokenScores:
+    log_q, log_p = jax.nn.log_softmax(logits[:-1]), jax.nn.log_softmax(reference[:-1])
+    # Adding q - p, which sums to zero, cancels the first-order rounding error of the two softmaxes.
+    shift = log_q - log_p
+    near = jnp.exp(log_p) * (jnp.expm1(shift) - shift)
+    far = jnp.exp(log_q) - jnp.exp(log_p) * (1 + shift)
+    return TokenScores(
+        loss=-jnp.take_along_axis(log_q, tokens[1:, None], axis=1)[:, 0],
+        kl=jnp.where(shift < 1, near, far).sum(axis=1),
+        agrees=log_q.argmax(axis=1) == log_p.argmax(axis=1),
+    )
+
+
+def _row(
+    name: str, scores: Mapping[str, TokenScores], floor: str | None, seed: int
+) -> dict[str, Any]:
+    own = scores[name]
+    intervals = {
+        "perplexity": np.exp(mean_interval(own.loss, seed)),
+        "perplexity_ratio": np.exp(mean_interval(own.loss - scores[REFERENCE].loss, seed)),
+        "kl": mean_interval(own.kl, seed),
+        "agreement": mean_interval(own.agrees, seed),
+        "kl_above_floor": mean_interval(own.kl - scores[floor].kl, seed) if floor else [None] * 3,
+    }
+    row: dict[str, Any] = {"name": name, "floor": floor, "tokens": len(own.loss)}
+    for metric, values in intervals.items():
+        for suffix, value in zip(("", "_low", "_high"), values, strict=True):
+            row[metric + suffix] = None if value is None else float(value)
+    return row
