@@ -1,0 +1,142 @@
+"""The time and power of a table's kernels, from the models that studies use."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from arith.errors import InputError, suggest
+from explorer.hardware.chip import Chip
+from explorer.hardware.chip_files import load_chip
+from explorer.hardware.formats import Formats
+from explorer.hardware.kernel_tables import KernelTable, Row
+from explorer.hardware.kernels.attention import decode_attention_work, prefill_attention_work
+from explorer.hardware.kernels.common import Shapes
+from explorer.hardware.kernels.experts import experts_work, touched_experts
+from explorer.hardware.kernels.gemm import gemm_work
+from explorer.hardware.machine import Machine, base_design, build
+from explorer.hardware.peaks import peak_name
+from explorer.hardware.roofline import Work, price
+from explorer.hardware.smooth import fits
+from explorer.hardware.traffic import Placement
+from workloads.storage import bytes_per_element
+
+
+@dataclass(frozen=True)
+class ChipRows:
+    """The rows of a table that ran on one chip."""
+
+    origin: str  # the chip's built-in name, or its file
+    chip: Chip
+    table: KernelTable
+
+
+def rows_by_chip(table: KernelTable, *, chip: str | None, gpu: str | None) -> list[ChipRows]:
+    """The table split by its gpu column. `gpu` keeps one value; `chip` stands in for them all."""
+    groups: dict[str, list[Row]] = defaultdict(list)
+    for row in table.rows:
+        groups[row.cells.get("gpu", "")].append(row)
+    if gpu is not None:
+        kept = {name: rows for name, rows in groups.items() if name.lower() == gpu.strip().lower()}
+        if not kept:
+            raise InputError(f"{table.path}: no row has the gpu {gpu!r}. {suggest(gpu, groups)}")
+        groups = kept
+    if chip is not None:
+        rows = sorted((row for rows in groups.values() for row in rows), key=lambda row: row.line)
+        return [_checked(chip, Path(), replace(table, rows=tuple(rows)))]
+    if "" in groups:
+        raise InputError(
+            f"{table.path}, line {groups[''][0].line}: no chip is named; fill in a gpu column, or "
+            "give --chip"
+        )
+    parts = {name: replace(table, rows=tuple(rows)) for name, rows in groups.items()}
+    return [_checked(name, table.path.parent, part) for name, part in parts.items()]
+
+
+def predict(chip: Chip, kind: str, rows: Sequence[Row]) -> dict[str, jax.Array]:
+    """Each row's `latency_us` and `power_w`, differentiable in the chip's constants."""
+    by_format: dict[str, list[int]] = defaultdict(list)
+    for index, row in enumerate(rows):
+        by_format[row.number_format].append(index)
+    machine = build(chip, base_design(chip), _multiplies_in(kind, rows[0]))
+    works, owners = [], []
+    for indices in by_format.values():
+        for work in _works(machine, kind, [rows[index] for index in indices]):
+            works.append(work)
+            owners += indices
+    cost = price(machine, works)
+
+    def by_row(by_stage: jax.Array) -> jax.Array:
+        return jnp.zeros(len(rows), by_stage.dtype).at[np.array(owners)].add(by_stage)
+
+    time_s = by_row(cost.time_s)
+    energy_j = by_row(jnp.asarray(sum(cost.energy_j.values())))
+    return {"latency_us": 1e6 * time_s, "power_w": energy_j / time_s}
+
+
+def predictor(kind: str, rows: Sequence[Row]) -> Callable[[Chip], dict[str, np.ndarray]]:
+    """`predict` for these rows, compiled once for any values of a chip's constants."""
+    compiled = jax.jit(partial(predict, kind=kind, rows=rows))
+    return lambda chip: jax.device_get(compiled(chip))
+
+
+def percent_errors(predicted: np.ndarray, measured: np.ndarray) -> tuple[float, float]:
+    """The median and the 90th percentile of |predicted / measured − 1|, in percent."""
+    median, tail = np.percentile(100 * np.abs(predicted / measured - 1), [50, 90])
+    return float(median), float(tail)
+
+
+def _checked(name: str, folder: Path, table: KernelTable) -> ChipRows:
+    """The rows with their chip, which must have a peak for each of their formats."""
+    row = table.rows[0]
+    try:
+        chip = load_chip(name, folder=folder)
+        for row in {row.number_format: row for row in reversed(table.rows)}.values():
+            peak_name(chip, _multiplies_in(table.kind, row))
+    except InputError as error:
+        raise InputError(f"{table.path}, line {row.line}: {error}") from None
+    return ChipRows(str(folder / name) if name.lower().endswith(".toml") else name, chip, table)
+
+
+def _formats(kind: str, row: Row) -> Formats:
+    if kind.endswith("attention"):
+        return Formats(kv=row.number_format)
+    return Formats.of_inputs(row.number_format)
+
+
+def _multiplies_in(kind: str, row: Row) -> str:
+    return _formats(kind, row).matrix
+
+
+def _works(machine: Machine, kind: str, rows: Sequence[Row]) -> list[Work]:
+    """The stages of kernels of one format, each timed alone in a loop, and so with a warm cache."""
+    operations: list = [row.operation for row in rows]
+    formats, shape = _formats(kind, rows[0]), Shapes(operations)
+    model: Callable[..., list[Work]]
+    if kind == "gemm":
+        model = gemm_work
+        stored_bytes = shape.weight_elements * bytes_per_element(formats.weights)
+    elif kind == "moe":
+        routings = [row.routing for row in rows]
+        touched = np.array(list(map(touched_experts, operations, routings)))
+        model = partial(experts_work, touched=touched)
+        stored_bytes = touched * shape.weights_per_expert * bytes_per_element(formats.weights)
+    else:
+        model = decode_attention_work if kind == "decode_attention" else prefill_attention_work
+        stored_bytes = shape.cache_elements * bytes_per_element(formats.kv)
+
+    elements = shape.input_elements + shape.output_elements
+    activation_bytes = elements * bytes_per_element(formats.intermediate)
+    sram_bytes, share = machine.design.sram_bytes, machine.chip[f"{kind}_cache_share"]
+    warm = fits(activation_bytes + stored_bytes / share, sram_bytes)
+    # All that prefill attention reads is new, so there the share applies to its activations.
+    room_bytes = sram_bytes * (share if kind == "prefill_attention" else 1)
+    placement = Placement(activation_room_bytes=room_bytes, weights=warm, cache=warm)
+    return model(machine, operations, formats, placement)
