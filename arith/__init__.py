@@ -2,6 +2,8 @@
 
 from arith.errors import InputError
 from arith.formats import Format, number_format
+from arith.products import dot, matmul
+from arith.quantizing import quantize, quantize_blocks
 from arith.table import Instruction, instruction, instructions, unit
 from arith.units import (
     ExactDot,
@@ -26,8 +28,12 @@ __all__ = [
     "MulAddTree",
     "TwoStageDot",
     "Unit",
+    "dot",
     "instruction",
     "instructions",
+    "matmul",
     "number_format",
+    "quantize",
+    "quantize_blocks",
     "unit",
 ]

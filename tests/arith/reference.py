@@ -146,18 +146,22 @@ def fma_step(unit, factors, c, c_format):
     return fma(*factors[0], c, c_format)
 
 
+def flush_input(unit, x, fmt):
+    """+0 for a subnormal and for -0, in a unit that flushes."""
+    return 0.0 if getattr(unit, "flush_subnormals", False) and abs(x) < fmt.min_normal else x
+
+
 def mul_add_step(unit, factors, c, c_format):
-    def flush(x, fmt=FP32):
-        tiny = unit.flush_subnormals and 0 < abs(x) < fmt.min_normal
+    def flush(x):
+        tiny = unit.flush_subnormals and abs(x) < FP32.min_normal
         return math.copysign(0.0, x) if tiny else x
 
-    def flush_input(x, fmt):
-        return 0.0 if x and not flush(x, fmt) else x
-
-    sums = [flush(multiply(*map(flush_input, term, unit.input_formats))) for term in factors]
+    fmt_a, fmt_b = unit.input_formats
+    factors = [(flush_input(unit, a, fmt_a), flush_input(unit, b, fmt_b)) for a, b in factors]
+    sums = [flush(multiply(a, b)) for a, b in factors]
     while len(sums) > 1:
         sums = [flush(add(x, y)) for x, y in zip(sums[::2], sums[1::2], strict=True)]
-    return flush(add(flush_input(c, FP32), sums[0]))
+    return flush(add(c, sums[0]))
 
 
 # Each family's step, and whether it is given finite values only.
@@ -191,7 +195,7 @@ def dot_row(unit, a, b, c, scales, promote_every, block):
         factors = [(*term, *scales[k // unit.block]) for k, term in enumerate(factors)]
     if not promote_every:
         c_format = arith.number_format(getattr(unit, "addend", None) or unit.output)
-        return chain(unit, factors, operand(c, c_format), c_format)
+        return chain(unit, factors, flush_input(unit, operand(c, c_format), FP32), c_format)
     wide = unit.output_format if unit.output == "fp64" else FP32
     total = operand(c, wide)
     interval = math.ceil(promote_every / unit.length) * unit.length

@@ -1,0 +1,94 @@
+"""A unit's product as a differentiable function of its operands and of its numbers of bits.
+
+Operands get the straight-through gradient: that of the exact product. For F, let r be the result
+at a whole F less the result at the largest F. It is taken to halve with each further bit, so at
+F + t the result moves by r * (2^-t - 1). `output_bits` is treated alike.
+"""
+
+import math
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from arith.engine.accumulate import Problem, Schedule, accumulate
+from arith.engine.plan import Plan
+from arith.units import MAX_FRAC_BITS, Unit
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def product(
+    plan: Plan, block: int | None, unit: Unit, problem: Problem, schedule: Schedule
+) -> Array:
+    """`accumulate`, for numbers of bits that may be traced or fractional."""
+    return _relaxed(plan, block, unit, problem, schedule, always=False)[0]
+
+
+def _product_jvp(plan: Plan, block: int | None, primals: tuple, tangents: tuple) -> tuple:
+    unit, problem, schedule = primals
+    bit_tangents = jax.tree.leaves(tangents[0])
+    moves_bits = any(map(_moves, bit_tangents))
+    value, residuals = _relaxed(plan, block, unit, problem, schedule, always=moves_bits)
+
+    def exact(moving: dict[str, Array]) -> Array:
+        return _exact_product(problem._replace(**moving), block)
+
+    moving = {name: x for name, x in tangents[1]._asdict().items() if _moves(x)}
+    tangent = jax.jvp(exact, [{name: getattr(problem, name) for name in moving}], [moving])[1]
+    for residual, bit_tangent in zip(residuals, bit_tangents, strict=False):
+        if _moves(bit_tangent):
+            tangent -= math.log(2) * residual * bit_tangent.astype(value.dtype)
+    return value, tangent
+
+
+product.defjvp(_product_jvp, symbolic_zeros=True)
+
+
+def _moves(tangent: Any) -> bool:
+    still = tangent is None or isinstance(tangent, SymbolicZero)
+    return not still and tangent.dtype != jax.dtypes.float0
+
+
+def _exact_product(problem: Problem, block: int | None) -> Array:
+    a, b, c, scale_a, scale_b = problem
+    if block and scale_a is not None and scale_b is not None:
+        a = a * jnp.repeat(scale_a, block, axis=0)[: len(a)]
+        b = b * jnp.repeat(scale_b, block, axis=0)[: len(b)]
+    return c + jnp.einsum("k...,k...->...", a, b, precision="highest")
+
+
+def _relaxed(
+    plan: Plan, block: int | None, unit: Unit, problem: Problem, schedule: Schedule, always: bool
+) -> tuple[Array, list[Array]]:
+    """The result, and what is left of each leaf's residual. `always` asks for the residuals."""
+    leaves, structure = jax.tree.flatten(unit)
+    limits = {"frac_bits": MAX_FRAC_BITS, "output_bits": unit.output_format.mantissa_bits}
+    most = [limit for name, limit in limits.items() if name in unit.design_keys]
+    whole = [jnp.floor(leaf).astype(jnp.int32) for leaf in leaves]
+    # A traced value cannot be refused, so one that is out of range gives NaN.
+    legal = jnp.all(jnp.array([(x >= 0) & (x <= top) for x, top in zip(leaves, most, strict=True)]))
+
+    def run(bits: Any) -> Array:
+        return accumulate(plan, block, structure.unflatten(list(bits)), problem, schedule)
+
+    if not any(jnp.issubdtype(jnp.result_type(leaf), jnp.floating) for leaf in leaves):
+        return jnp.where(legal, run(whole), jnp.nan), []
+
+    # Row 0 has the whole numbers, and row i + 1 has leaf i at its limit. One loop runs as many
+    # rows as are needed, so that the kernel is compiled once and a whole F costs one run.
+    raised = jnp.eye(len(leaves) + 1, len(leaves), -1, dtype=bool)
+    rows = jnp.where(raised, jnp.array(most, jnp.int32), jnp.stack(whole))
+    fractions = [(x - n).astype(problem.c.dtype) for x, n in zip(leaves, whole, strict=True)]
+    needed = jnp.where(always | jnp.any(jnp.stack(fractions) > 0), len(rows), 1)
+    results = jnp.zeros((len(rows), *problem.c.shape), problem.c.dtype)
+    results = lax.fori_loop(0, needed, lambda i, done: done.at[i].set(run(rows[i])), results)
+
+    value, residuals = results[0], []
+    for fraction, at_limit in zip(fractions, results[1:], strict=True):
+        residual = jnp.nan_to_num(results[0] - at_limit, nan=0, posinf=0, neginf=0)
+        residuals.append(residual * 2**-fraction)
+        value = jnp.where(fraction > 0, value + (residuals[-1] - residual), value)
+    return jnp.where(legal, value, jnp.nan), residuals

@@ -1,0 +1,53 @@
+"""The step of CDNA2's unit, FTZ-MulAdd."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from arith.engine import floats, operands
+from arith.engine.plan import Kernel, Operand, Plan, Step
+from arith.formats import FP32, Format
+from arith.units import MulAddTree
+
+
+def mul_add_kernel(unit: MulAddTree, plan: Plan, a: Operand, b: Operand) -> Kernel:
+    flushes = unit.flush_subnormals
+    multiply, add = (_multiply_ftz, _add_ftz) if flushes else (floats.multiply, floats.add)
+
+    def prepare(x: Operand, fmt: Format) -> Array:
+        values = flush_input(x.values, fmt) if flushes else x.values
+        return operands.by_step(values, unit.length, plan.unrolled)
+
+    def advance(step: Step, a: Array, b: Array) -> Array:
+        lanes = list(map(multiply, a, b))
+        while len(lanes) > 1:
+            lanes = list(map(add, lanes[::2], lanes[1::2]))
+        sums = lanes[0]
+        while len(sums) > 1:
+            sums = add(sums[::2], sums[1::2])
+        return add(step.c, sums[0])
+
+    return Kernel(*map(prepare, (a, b), unit.input_formats), advance)
+
+
+def flush_input(x: Array, fmt: Format) -> Array:
+    """+0 in place of subnormals and of -0."""
+    return floats.from_word(jnp.where(_is_tiny(x, fmt), 0, floats.to_word(x)))
+
+
+def _is_tiny(x: Array, fmt: Format) -> Array:
+    word = floats.magnitude_word(x)
+    return word < floats.word_of(fmt.min_normal, word.dtype)
+
+
+def _flush_result(x: Array) -> Array:
+    """Needed where the device keeps subnormals; it also stops XLA from fusing an FMA."""
+    word = floats.to_word(x)
+    return floats.from_word(jnp.where(_is_tiny(x, FP32), word & jnp.iinfo(jnp.int32).min, word))
+
+
+def _multiply_ftz(x: Array, y: Array) -> Array:
+    return _flush_result(x * y)
+
+
+def _add_ftz(x: Array, y: Array) -> Array:
+    return _flush_result(x + y)

@@ -1,0 +1,207 @@
+"""`dot` and `matmul`: checking what users give, and choosing how to compile it."""
+
+import math
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from arith.engine import gradients
+from arith.engine.accumulate import Problem, Schedule, addend_format
+from arith.engine.plan import Plan
+from arith.errors import InputError
+from arith.formats import FP32, FP64, Format, number_format
+from arith.rounding import needed_key, round_operand
+from arith.units.base import MAX_FRAC_BITS, Unit, whole_number
+from arith.values import as_float64, as_values
+
+_UNROLL_FROM_PRODUCTS = 2**21  # below this, the slower kernel ends before the faster has compiled
+_NARROW_FRAC_BITS = 25  # up to here, products are cut and added in single words
+
+
+def dot(
+    unit: Unit,
+    a: Any,
+    b: Any,
+    c: Any = None,
+    *,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    promote_every: int = 0,
+    key: Array | None = None,
+) -> Array:
+    """c + sum(a * b) over the last axis, bit for bit as the unit computes it.
+
+    Works under jit, vmap and grad. Values off a format's grid are rounded to it first.
+
+    Args:
+        a, b: [..., K]. Leading axes broadcast, and K is padded with zeros to whole steps.
+        c: [...], by default zero.
+        scale_a, scale_b: [..., K / block]. A unit without block scales takes them only with
+            promotion, and then multiplies each partial sum by them.
+        promote_every: restart the unit's sum after this many products, rounded up to whole
+            steps, and add it by RNE to an FP32 accumulator that starts at c. 0 never does.
+        key: a JAX random key, for stochastic rounding.
+
+    >>> import arith
+    >>> hopper, ones = arith.unit("hopper", "e4m3"), np.ones(32768)
+    >>> float(dot(hopper, ones, ones)), float(dot(hopper, ones, ones, promote_every=128))
+    (16384.0, 32768.0)
+    """
+    return _compute(unit, Problem(a, b, c, scale_a, scale_b), promote_every, key, False)
+
+
+def matmul(
+    unit: Unit,
+    a: Any,
+    b: Any,
+    c: Any = None,
+    *,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    promote_every: int = 0,
+    key: Array | None = None,
+) -> Array:
+    """a @ b + c, with each output computed as by `dot`.
+
+    a is [M, K], b is [K, N] and c is [M, N]; the scales are [M, K / block] and [K / block, N].
+    Further leading axes are batches, and broadcast.
+
+    >>> import arith
+    >>> matmul(arith.unit("ampere", "fp16"), [[1.0, 2.0]], [[3.0], [4.0]]).tolist()
+    [[11.0]]
+    """
+    return _compute(unit, Problem(a, b, c, scale_a, scale_b), promote_every, key, True)
+
+
+def _compute(unit: Unit, given: Problem, promote_every: int, key: Any, matrices: bool) -> Array:
+    if not isinstance(unit, Unit):
+        raise InputError(f"Expected a unit, such as arith.unit('hopper', 'e4m3'); got {unit!r}.")
+    steps = -(-whole_number("promote_every", promote_every, 0, 2**30) // unit.length)
+    problem = _rounded(unit, given, promotes=steps > 0)
+    views = jax.tree.map(lambda x: np.broadcast_to(False, x.shape), problem)
+    shape, k, blocks = _check_shapes(views, matrices)
+    block = None if blocks is None else _block_size(unit, k, blocks, steps * unit.length)
+    plan = Plan(_most_frac_bits(unit), unrolled=math.prod(shape) * k >= _UNROLL_FROM_PRODUCTS)
+    schedule = Schedule(steps or None, needed_key(key, unit.stochastic))
+    return _run(plan, block, matrices, shape, unit, problem, schedule)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _run(
+    plan: Plan,
+    block: int | None,
+    matrices: bool,
+    shape: tuple[int, ...],
+    unit: Unit,
+    problem: Problem,
+    schedule: Schedule,
+) -> Array:
+    c = jnp.broadcast_to(problem.c, shape)
+    problem = _k_first(problem, matrices, len(shape))._replace(c=c)
+    if problem.a.size == 0 or c.size == 0:
+        return c
+    return gradients.product(plan, block, unit, problem, schedule)
+
+
+def _rounded(unit: Unit, given: Problem, promotes: bool) -> Problem:
+    if (given.scale_a is None) != (given.scale_b is None):
+        raise InputError("Give both scale_a and scale_b, or neither. Ones leave an operand as is.")
+    if unit.block and given.scale_a is None:
+        raise InputError(
+            f"This {unit.family} unit needs scale_a and scale_b, one for every {unit.block} "
+            "products. arith.quantize_blocks makes elements and scales."
+        )
+    unscaled = FP64 if unit.output == "fp64" else FP32
+    scale = number_format(unit.scale) if unit.scale else unscaled
+    formats = (*unit.input_formats, addend_format(unit, promotes), scale, scale)
+    given = given._replace(c=np.float32(0)) if given.c is None else given  # type: ignore[arg-type]
+    return Problem(*map(_on_grid, given, formats, Problem._fields))
+
+
+def _on_grid(x: Any, fmt: Format, name: str) -> Any:
+    if x is None:
+        return None
+    return as_float64(x, name) if fmt == FP64 else round_operand(as_values(x, name), fmt)
+
+
+def _k_first(problem: Problem, matrices: bool, rank: int) -> Problem:
+    """a, b and their scales as [K, ...], with the result's rank after K."""
+
+    def arrange(x: Any, is_b: bool) -> Any:
+        if x is None:
+            return None
+        if matrices:
+            x = x.swapaxes(-1, -2)[..., None, :, :] if is_b else x[..., None, :]
+        x = x.reshape((1,) * (rank + 1 - x.ndim) + x.shape)
+        return x.transpose(rank, *range(rank))
+
+    a, b, c, scale_a, scale_b = problem
+    return Problem(
+        arrange(a, False), arrange(b, True), c, arrange(scale_a, False), arrange(scale_b, True)
+    )
+
+
+def _check_shapes(problem: Problem, matrices: bool) -> tuple[tuple[int, ...], int, int | None]:
+    """The result's shape, K, and the number of scales along K."""
+    given = {name: x for name, x in problem._asdict().items() if x is not None}
+    factors = [x for name, x in given.items() if name != "c"]
+    expected = (
+        "a [M, K], b [K, N], c [M, N], scale_a [M, K/block] and scale_b [K/block, N]"
+        if matrices
+        else "a and b [..., K], c [...] and scales [..., K/block]"
+    )
+    found = ", ".join(f"{name} {list(x.shape)}" for name, x in given.items() if x.ndim)
+    mismatch = InputError(f"The shapes do not fit: got {found or 'scalars'}; expected {expected}.")
+    if min(x.ndim for x in factors) < 1 + matrices:
+        raise mismatch
+    rank = max(problem.c.ndim, *(x.ndim - 1 + matrices for x in factors))
+    a, b, c, scale_a, scale_b = _k_first(problem, matrices, rank)
+    scales = [] if scale_a is None or scale_b is None else [scale_a, scale_b]
+    if len(a) != len(b) or (scales and len(scales[0]) != len(scales[1])):
+        raise mismatch
+    try:
+        shape = np.broadcast_shapes(c.shape, *(x.shape[1:] for x in [a, b, *scales]))
+    except ValueError:
+        raise mismatch from None
+    if matrices and shape[-2:] != (problem.a.shape[-2], problem.b.shape[-1]):
+        raise mismatch
+    return shape, len(a), len(scales[0]) if scales else None
+
+
+def _block_size(unit: Unit, k: int, blocks: int, interval: int) -> int:
+    """How many products each scale covers."""
+    if unit.block:
+        if blocks != -(-k // unit.block):
+            raise InputError(
+                f"K={k} needs {-(-k // unit.block)} scales along it, one for every {unit.block} "
+                f"products; got {blocks}."
+            )
+        return unit.block
+    if not interval:
+        raise InputError(
+            f"This {unit.family} unit has no block scales, so scales multiply its promoted partial "
+            "sums. Pass promote_every, such as the scales' block size."
+        )
+    sizes = [
+        size for size in range(interval, k + interval + 1, interval) if -(-k // size) == blocks
+    ]
+    whole = [size for size in sizes if size * blocks == k or blocks == 1]
+    # With a short last block, several sizes may give this count; blocks are powers of two.
+    likely = whole or [size for size in sizes if len(sizes) == 1 or size.bit_count() == 1]
+    if not likely:
+        raise InputError(
+            f"{blocks} scales along K={k} do not line up with promotion every {interval} products. "
+            "Make the block a multiple of that, and pad K to whole blocks."
+        )
+    return likely[0]
+
+
+def _most_frac_bits(unit: Unit) -> int:
+    """One of two bounds on F, so that a loop over F compiles twice at most."""
+    frac_bits = unit.parameters().get("frac_bits", 0)
+    known = all(isinstance(leaf, int) for leaf in jax.tree.leaves(unit))
+    return _NARROW_FRAC_BITS if known and frac_bits <= _NARROW_FRAC_BITS else MAX_FRAC_BITS

@@ -1,0 +1,31 @@
+"""What the benchmarks share: a timer that sets compilation apart, and a verdict on targets."""
+
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, NoReturn
+
+import jax
+
+
+class Timing(NamedTuple):
+    best_s: float  # the fastest call after the first
+    compile_s: float  # what the first call took beyond that
+
+
+def measure(call: Callable[[], object], *, repeats: int = 5) -> Timing:
+    """Times `call`, waiting for any JAX arrays that it returns."""
+    seconds = []
+    for _ in range(1 + repeats):
+        start = time.perf_counter()
+        jax.block_until_ready(call())
+        seconds.append(time.perf_counter() - start)
+    best_s = min(seconds[1:])
+    return Timing(best_s, max(seconds[0] - best_s, 0.0))
+
+
+def finish(targets: Mapping[str, bool]) -> NoReturn:
+    """Says which targets were met, and exits with status 1 if any was missed."""
+    for target, met in targets.items():
+        print(f"{'met   ' if met else 'MISSED'} {target}")
+    sys.exit(0 if all(targets.values()) else 1)
