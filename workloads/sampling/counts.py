@@ -13,7 +13,7 @@ import numpy as np
 
 from workloads.operations import SOFTMAX_FLOPS
 
-Method = Literal["sort", "heap", "scan", "radix", "buckets", "unit"]
+Method = Literal["sort", "heap", "scan", "radix", "buckets"]
 
 DIGIT_BITS = 8
 
@@ -33,30 +33,35 @@ class Counts(NamedTuple):
     heap_steps: Any  # serial comparisons whose outcome cannot be predicted
 
 
+def vectors(values: int, simd_width: Any) -> Any:
+    """Rounded up. The width may be traced, as a chip's own is."""
+    return -(-values // simd_width)
+
+
 def scan_counts(vocabulary: int, k: int, simd_width: int, insertions: Any) -> Counts:
     """Each insertion, and each of the k removals that sort the result, crosses the heap."""
-    vectors = math.ceil(vocabulary / simd_width)
-    return Counts(1, _SCAN_OPS * vectors, 0, (insertions + k) * k.bit_length())
+    ops = _SCAN_OPS * vectors(vocabulary, simd_width)
+    return Counts(1, ops, 0, (insertions + k) * k.bit_length())
 
 
 def radix_counts(vocabulary: int, k: int, simd_width: int, bits: int, updates: Any) -> Counts:
     """A pass a digit and one to collect. Each digit's histogram is summed; the k are sorted."""
     digits = math.ceil(bits / DIGIT_BITS)
-    passes = _RADIX_OPS * (digits + 1) * math.ceil(vocabulary / simd_width)
-    sums = digits * math.ceil(2**DIGIT_BITS / simd_width)
-    return Counts(digits + 1, passes + sums, updates, k * k.bit_length())
+    sweeps = _RADIX_OPS * (digits + 1) * vectors(vocabulary, simd_width)
+    sums = digits * vectors(2**DIGIT_BITS, simd_width)
+    return Counts(digits + 1, sweeps + sums, updates, k * k.bit_length())
 
 
 def bucket_counts(vocabulary: int, simd_width: int, keep: int, final_scan: Counts) -> Counts:
     """One pass with no branch, then a scan of what the buckets kept."""
-    ops = (1 + _BUCKET_OPS * keep) * math.ceil(vocabulary / simd_width)
+    ops = (1 + _BUCKET_OPS * keep) * vectors(vocabulary, simd_width)
     return final_scan._replace(vector_ops=final_scan.vector_ops + ops)
 
 
 def sort_counts(vocabulary: int, simd_width: int) -> Counts:
     """A softmax in three passes, then a vectorised quicksort of values with their indices."""
     levels = math.ceil(math.log2(vocabulary))
-    ops = (SOFTMAX_FLOPS + _PARTITION_OPS * levels) * math.ceil(vocabulary / simd_width)
+    ops = (SOFTMAX_FLOPS + _PARTITION_OPS * levels) * vectors(vocabulary, simd_width)
     return Counts(3 + levels, ops, 0, 0)
 
 
@@ -68,7 +73,7 @@ def expected_insertions(vocabulary: int, k: int) -> float:
 def expected_counts(
     method: Method, vocabulary: int, k: int, *, simd_width: int, bits: int, buckets: int, keep: int
 ) -> Counts:
-    """The mean counts for logits of `bits` bits. A dedicated unit does what a scan does."""
+    """The mean counts for logits of `bits` bits. A plain heap is a scan of width 1."""
     if method == "sort":
         return sort_counts(vocabulary, simd_width)
     if method == "radix":
@@ -78,8 +83,7 @@ def expected_counts(
         kept = buckets * keep
         final_scan = scan_counts(kept, k, simd_width, expected_insertions(kept, k))
         return bucket_counts(vocabulary, simd_width, keep, final_scan)
-    lanes = 1 if method == "heap" else simd_width
-    return scan_counts(vocabulary, k, lanes, expected_insertions(vocabulary, k))
+    return scan_counts(vocabulary, k, simd_width, expected_insertions(vocabulary, k))
 
 
 def expected_bucket_recall(vocabulary: int, k: int, *, buckets: int, keep: int) -> float:
