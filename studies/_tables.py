@@ -14,3 +14,8 @@ def write_rows(path: Path, rows: list[Row]) -> None:
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()
         writer.writerows(rows)
+
+
+def column(rows: list[Row], name: str, **where: Any) -> list[Any]:
+    """One column of the rows that have the given values in others."""
+    return [row[name] for row in rows if all(row[key] == where[key] for key in where)]

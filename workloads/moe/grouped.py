@@ -1,6 +1,5 @@
 """The pipeline organised by expert: gather, pad, quantise, two GEMMs, scatter and combine."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -21,7 +20,6 @@ class Tiles(NamedTuple):
     height: int
 
 
-@partial(jax.jit, static_argnames=("buffers", "output"))
 def grouped_layer(
     x: jax.Array,
     gate: jax.Array,

@@ -18,6 +18,9 @@ METHODS = ("warp", "grouped")
 DEFAULT_FORMAT = "mxfp8"
 LANE_WIDTH = (8, 2)  # one 16-byte load in gate/up, one 4-byte load in down
 
+# The recipes are traced, so that one compilation serves every F.
+_grouped = jax.jit(grouped_layer, static_argnames=("buffers", "output"))
+
 
 def moe_layer(
     x: ArrayLike,
@@ -53,7 +56,7 @@ def moe_layer(
     recipe = _recipe(unit, inputs)
     if method == "grouped":
         check_recipe(recipe)
-        return grouped_layer(*arrays, (recipe, recipe), key, buffers="bf16", output=output)
+        return _grouped(*arrays, (recipe, recipe), key, buffers="bf16", output=output)
     widths = (lane_width, lane_width) if isinstance(lane_width, int) else tuple(lane_width)
     if len(widths) != 2 or not all(isinstance(width, int) and width > 0 for width in widths):
         raise InputError(f"lane_width is a positive whole number or two, not {lane_width!r}")

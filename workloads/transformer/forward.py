@@ -24,6 +24,9 @@ from workloads.transformer.weights import DenseWeights, ExpertWeights, LayerWeig
 # Called with a product's role, its layer (None for the head), its input and its weight [N, K].
 Observer = Callable[[str, int | None, jax.Array, jax.Array], None]
 
+# Recipes are static here: a known F halves the time of a product, which repays compiling for it.
+_grouped = jax.jit(grouped_layer, static_argnames=("recipes", "buffers", "output"))
+
 
 @dataclass
 class Pass:
@@ -85,7 +88,7 @@ class Pass:
             )
             return warp_layer(*arrays, formats=formats, lane_width=LANE_WIDTH, output="bf16")
         storage = "bf16" if any(recipes) else "fp32"
-        return grouped_layer(*arrays, recipes, self._next_key(), buffers=storage, output=storage)
+        return _grouped(*arrays, recipes, self._next_key(), buffers=storage, output=storage)
 
     def _next_key(self) -> jax.Array | None:
         return fold_key(self.key, next(self._products))
@@ -102,7 +105,7 @@ def _gated(gate_up: jax.Array) -> jax.Array:
     return jax.nn.silu(gate) * up
 
 
-@partial(jax.jit, static_argnames="config")
+@partial(jax.jit, static_argnames=("config", "recipes"))
 def _attend(
     config: Config,
     qkv: jax.Array,

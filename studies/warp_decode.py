@@ -1,0 +1,207 @@
+"""Warp decode against grouped MoE: their accuracy, and their speed by batch on an H20 and a B200."""
+
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+import arith
+import explorer
+import workloads
+from studies import _h20_timings as h20
+from studies._tables import Row, column, write_rows
+
+METHODS = ("grouped", "warp")
+MODEL = "qwen3-30b-a3b"
+HIDDEN, INTERMEDIATE, TOP_K = 2048, 768, 8  # that model's experts
+BATCHES = (1, 2, 4, 8, 16, 32, 64, 128)
+SKEW = 1.0
+CONTEXT = 4096
+PUBLISHED_SPEED_UP = 1.84  # end to end, at a batch size that is not given
+
+
+def run(out: Path) -> None:
+    accuracy, timings, speed_ups = _accuracy(), _h20_timings(), _b200_speed_ups()
+    write_rows(out / "accuracy.csv", accuracy)
+    write_rows(out / "h20.csv", timings)
+    write_rows(out / "b200.csv", speed_ups)
+    write_rows(out / "published.csv", _beside_published(accuracy, speed_ups))
+    _draw_accuracy(out, accuracy)
+    _draw_speed(out, timings, speed_ups)
+
+
+def _accuracy() -> list[Row]:
+    """One Gaussian layer against float64, with its weights unquantised and in MXFP8."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(16, HIDDEN)).astype(ml_dtypes.bfloat16).astype(np.float32)
+    shapes = [(INTERMEDIATE, HIDDEN), (INTERMEDIATE, HIDDEN), (HIDDEN, INTERMEDIATE)]
+    weights = [random.standard_normal((TOP_K, n, k), np.float32) * k**-0.5 for n, k in shapes]
+    expert_ids, routing = workloads.route(random.normal(size=(len(x), TOP_K)), TOP_K)
+    shares = np.take_along_axis(np.asarray(routing), np.argsort(expert_ids), axis=1)
+    unquantised = _exact_layer(x, weights, shares)
+    same_weights = _exact_layer(
+        x, [np.asarray(arith.quantize(w, "mxfp8")) for w in weights], shares
+    )
+
+    def measure(method: str, frac_bits: int | None) -> Row:
+        unit = frac_bits and arith.unit("blackwell", "mxfp8").replace(frac_bits=frac_bits)
+        layer = workloads.moe_layer(x, *weights, expert_ids, routing, method=method, unit=unit)
+        result, norm = np.asarray(layer, np.float64), np.linalg.norm
+        return {
+            "method": method,
+            "frac_bits": frac_bits,
+            "error_unquantised": norm(result - unquantised) / norm(unquantised),
+            "error_same_weights": norm(result - same_weights) / norm(same_weights),
+            "cosine_same_weights": np.vdot(result, same_weights)
+            / norm(result)
+            / norm(same_weights),
+        }
+
+    return [measure("warp", None)] + [measure("grouped", f) for f in (*range(6, 16), 19, 25)]
+
+
+def _exact_layer(x: np.ndarray, weights: list[np.ndarray], shares: np.ndarray) -> np.ndarray:
+    total, x = np.zeros(x.shape), x.astype(np.float64)
+    for gate, up, down, share in zip(*weights, shares.T, strict=True):
+        gates = x @ gate.T
+        total += share[:, None] * ((gates / (1 + np.exp(-gates)) * (x @ up.T)) @ down.T)
+    return total
+
+
+def _study(workload: Row, **design: Any) -> Any:
+    return explorer.load_study({"workload": workload, "design": design})
+
+
+def _stages(study: Any, **axes: Any) -> list[Row]:
+    return explorer.breakdown(study, **axes)["workload"]
+
+
+def _total(stages: list[Row], name: str = "time_s") -> float:
+    return sum(stage[name] for stage in stages)
+
+
+def _h20_timings() -> list[Row]:
+    layer = {"kind": "moe", **h20.SHAPE, "router": False, "batch": list(h20.BATCHES)}
+    study = _study(layer, base="h20", inputs="bf16", method=list(METHODS))
+    rows = []
+    for method in METHODS:
+        for batch, measured_us in zip(h20.BATCHES, h20.TIMES_US[method], strict=True):
+            model_us = 1e6 * _total(_stages(study, method=method, batch=batch))
+            rows.append(
+                {
+                    "method": method,
+                    "batch": batch,
+                    "use": "fitted" if batch in h20.FITTED_BATCHES else "predicted",
+                    "measured_us": measured_us,
+                    "model_us": model_us,
+                    "relative_error": model_us / measured_us - 1,
+                }
+            )
+    return rows
+
+
+def _b200_speed_ups() -> list[Row]:
+    """Every figure here is a prediction: no B200 measurement of either pipeline was fitted."""
+    batches, chip = list(BATCHES), {"base": "b200", "inputs": "mxfp8"}
+    layers = {"kind": "moe", "model": MODEL, "batch": batches, "skew": [0.0, SKEW]}
+    moe = _study(layers, method=list(METHODS), **chip)
+    whole = _study(
+        {"model": MODEL, "phase": "decode", "context": CONTEXT, "batch": batches}, **chip
+    )
+    rows = []
+    for batch in BATCHES:
+        replaced = ("moe.router", "moe.experts")
+        rest_s = _total(
+            [s for s in _stages(whole, batch=batch) if not s["name"].startswith(replaced)]
+        )
+        for skew in (0.0, SKEW):
+            grouped, warp = (_stages(moe, method=name, batch=batch, skew=skew) for name in METHODS)
+            kernels = [stage for stage in warp if stage["name"] != "router"]
+            rows.append(
+                {
+                    "batch": batch,
+                    "skew": skew,
+                    "grouped_s": _total(grouped),
+                    "warp_s": _total(warp),
+                    "rest_of_model_s": rest_s,
+                    "moe_speed_up": _total(grouped) / _total(warp),
+                    "end_to_end_speed_up": (rest_s + _total(grouped)) / (rest_s + _total(warp)),
+                    "warp_dram_bytes_per_s": _total(kernels, "dram_bytes") / _total(kernels),
+                }
+            )
+    return rows
+
+
+def _beside_published(accuracy: list[Row], speed_ups: list[Row]) -> list[Row]:
+    """Cursor's figures. None was an input: the only ones are the H20 timings marked as fitted."""
+    warp, blackwell = accuracy[0], accuracy[-1]
+    even = {row["batch"]: row for row in speed_ups if row["skew"] == 0}
+    closer = blackwell["error_unquantised"] / warp["error_unquantised"]
+    figures = [
+        ("times closer to FP32", 1.4, closer, "emulated"),
+        ("cosine, same weights", 0.999996, warp["cosine_same_weights"], "emulated"),
+        ("speed-up, end to end, batch 1", PUBLISHED_SPEED_UP, even[1]["end_to_end_speed_up"], None),
+        ("speed-up, MoE layers, batch 1", PUBLISHED_SPEED_UP, even[1]["moe_speed_up"], None),
+        ("DRAM bytes/s, batch 32", 3.95e12, even[32]["warp_dram_bytes_per_s"], None),
+    ]
+    return [
+        {"figure": figure, "published": published, "ours": ours, "ours_is": kind or "predicted"}
+        for figure, published, ours, kind in figures
+    ]
+
+
+def _draw_accuracy(out: Path, rows: list[Row]) -> None:
+    references = {
+        "error_unquantised": "Against unquantised weights",
+        "error_same_weights": "Against the same MXFP8 weights",
+    }
+    with explorer.figure(out / "accuracy", ncols=2, sharey=True) as panels:
+        for axes, (name, title) in zip(panels, references.items(), strict=True):
+            frac_bits, errors = (column(rows, key, method="grouped") for key in ("frac_bits", name))
+            axes.plot(frac_bits, errors, "o-", color="C0", label="grouped")
+            axes.axhline(rows[0][name], color="C1", label="warp decode")
+            axes.annotate(
+                f"{errors[-1] / rows[0][name]:.3g}× at Blackwell's F = 25",
+                (frac_bits[-1], errors[-1]),
+                xytext=(0, 7),
+                textcoords="offset points",
+                ha="right",
+            )
+            axes.set(title=title, xlabel="Fraction bits F", yscale="log", xticks=range(7, 26, 3))
+        panels[0].set_ylabel("Relative RMS error of the layer")
+        panels[0].legend(loc="lower left")
+
+
+def _draw_speed(out: Path, timings: list[Row], speed_ups: list[Row]) -> None:
+    with explorer.figure(out / "speed", ncols=2) as (left, right):
+        for method, colour, label in zip(
+            METHODS, ("C0", "C1"), ("grouped", "warp decode"), strict=True
+        ):
+            left.plot(h20.BATCHES, column(timings, "model_us", method=method), colour, label=label)
+            for use, face in (("fitted", colour), ("predicted", "white")):
+                points = [
+                    column(timings, key, method=method, use=use) for key in ("batch", "measured_us")
+                ]
+                left.plot(*points, "o", color=colour, markerfacecolor=face)
+        left.plot([], [], "ko", label="measured, fitted")
+        left.plot([], [], "ko", markerfacecolor="white", label="measured, held out")
+        left.set(title="H20, BF16: model and measurements", ylabel="Layer time (µs)", yscale="log")
+        left.set_yticks([10, 30, 100, 300], ["10", "30", "100", "300"])
+
+        for name, skew, style, label in (
+            ("moe_speed_up", 0.0, "C2o-", "MoE layers"),
+            ("moe_speed_up", SKEW, "C2--", "MoE layers, skewed load"),
+            ("end_to_end_speed_up", 0.0, "C3s-", "whole decode step"),
+        ):
+            right.plot(BATCHES, column(speed_ups, name, skew=skew), style, label=label)
+        right.axhline(1, color="grey", linewidth=0.8)
+        right.axhline(
+            PUBLISHED_SPEED_UP, color="black", linestyle=":", label="published, end to end"
+        )
+        right.set(title="B200, MXFP8: predicted", ylabel="Speed-up of warp decode", ylim=(0, None))
+        for axes, batches in ((left, h20.BATCHES), (right, BATCHES)):
+            axes.set(xscale="log", xlabel="Batch size")
+            axes.set_xticks(batches, map(str, batches))
+            axes.minorticks_off()
+            axes.legend()
