@@ -27,6 +27,7 @@ _LEARNING_RATE = 0.08
 _START_SPREAD = 0.7  # of the other starts about the chip's own values, in natural logarithms
 _OUTLIER = 0.1  # log errors beyond this count by their size, not by its square
 _PRIOR_WEIGHT = 2e-3  # holds a constant that the rows say little about near the chip's value
+_NO_CHANGE = 1e-4  # in the loss, when a constant grows e times
 _MOST_STATIC_SHARE = 0.9  # of the power limit
 
 
@@ -50,12 +51,13 @@ def fit(
     low, high = _log_bounds(chip, names)
     own = np.clip(np.log([max(chip[name], 1e-9) for name in names]), low, high)
     best = _minimise(loss, own, low, high, seed)
-    felt = np.asarray(loss(best)[1]) != 0  # rows without FP8 say nothing of quantising's cost
-    source = f"{len(measured)} rows of {', '.join(table.path.name for table in tables)}"
+    # A constant that changes no prediction is not fitted: bf16 rows say nothing of quantising.
+    changes = [abs(loss(best + nudge)[0] - loss(best)[0]) for nudge in np.eye(len(names))]
+    source = f"{len(measured)} {chip.name} rows of {', '.join(t.path.name for t in tables)}"
     return {
         name: Constant(float(f"{math.exp(log):.4g}"), SPECS[name].unit, "fitted", source)
-        for name, log, is_felt in zip(names, best, felt, strict=True)
-        if is_felt
+        for name, log, change in zip(names, best, changes, strict=True)
+        if change > _NO_CHANGE
     }
 
 

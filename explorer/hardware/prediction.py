@@ -28,6 +28,8 @@ from explorer.hardware.smooth import fits
 from explorer.hardware.traffic import Placement
 from workloads.storage import bytes_per_element
 
+_CACHE_CLIFF = 8  # a loop that just overfills a cache loses nearly all of its hits
+
 
 @dataclass(frozen=True)
 class ChipRows:
@@ -135,7 +137,7 @@ def _works(machine: Machine, kind: str, rows: Sequence[Row]) -> list[Work]:
     elements = shape.input_elements + shape.output_elements
     activation_bytes = elements * bytes_per_element(formats.intermediate)
     sram_bytes, share = machine.design.sram_bytes, machine.chip[f"{kind}_cache_share"]
-    warm = fits(activation_bytes + stored_bytes / share, sram_bytes)
+    warm = fits(activation_bytes + stored_bytes / share, sram_bytes, sharpness=_CACHE_CLIFF)
     # All that prefill attention reads is new, so there the share applies to its activations.
     room_bytes = sram_bytes * (share if kind == "prefill_attention" else 1)
     placement = Placement(activation_room_bytes=room_bytes, weights=warm, cache=warm)

@@ -56,12 +56,12 @@ def _kernel(kind: str, **own: Spec) -> dict[str, Spec]:
         "compute_efficiency": _efficiency(),
         "memory_efficiency": _efficiency(),
         "sram_efficiency": _efficiency(0.5),
-        "overlap": Spec("1", 4.0, least=1.0, most=64.0, fit_range=(1.0, 8.0)),
         "cache_share": _efficiency(0.5),
     }
     return {f"{kind}_{name}": spec for name, spec in (specs | own).items()}
 
 
+_OVERLAP = Spec("1", 4.0, least=1.0, most=64.0, fit_range=(1.0, 8.0))
 _FLOPS = Spec("FLOP/s", least=1e6, dimension=quantities.FLOPS)
 _TPU = "TPUv4i at 7 nm, as in AccelForge 1.0.467"
 _CACTI = "CACTI at 22 nm, through hwcomponents-cacti 1.0.40"
@@ -131,6 +131,7 @@ SPECS: dict[str, Spec] = {
     # Kernels: at most ten constants a kind.
     **_kernel(
         "gemm",
+        overlap=_OVERLAP,
         ramp_k=Spec("1", 0.0, fit_range=(1.0, 2000.0)),
         reduction_us=_latency(),
         quantize_launch_us=_latency(2.0),
@@ -142,15 +143,18 @@ SPECS: dict[str, Spec] = {
         tile_us=_latency(),
         split_us=_latency(),
         convert_us=_latency(),
+        regroup_us=_latency(),
     ),
     **_kernel(
         "prefill_attention",
+        overlap=_OVERLAP,
         vector_efficiency=_efficiency(0.5),
         tile_us=_latency(),
         key_ns=_latency(unit="ns"),
     ),
     **_kernel(
         "moe",
+        overlap=_OVERLAP,
         quantize_launch_us=_latency(2.0),
         shuffle_efficiency=_efficiency(1.0),
         route_ns=_latency(unit="ns"),

@@ -39,6 +39,6 @@ def overflow(ratio: ArrayLike) -> jax.Array:
     return smooth_max(ratio, 1.0) - 1
 
 
-def fits(demand: ArrayLike, room: ArrayLike) -> jax.Array:
+def fits(demand: ArrayLike, room: ArrayLike, *, sharpness: int = 4) -> jax.Array:
     """1 for a demand well within its room, 1/2 where they are equal, and 0 well beyond."""
-    return 1 / (1 + jnp.minimum(jnp.divide(demand, room), 1e3) ** 4)
+    return 1 / (1 + jnp.minimum(jnp.divide(demand, room), 1e2) ** sharpness)

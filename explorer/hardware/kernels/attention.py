@@ -19,7 +19,7 @@ from explorer.hardware.kernels.common import (
 from explorer.hardware.machine import Machine
 from explorer.hardware.peaks import operand_bits
 from explorer.hardware.roofline import Work
-from explorer.hardware.smooth import fits, overflow
+from explorer.hardware.smooth import fits, overflow, smooth_max
 from explorer.hardware.traffic import Placement, fewer_bytes, panel_rereads
 from workloads.operations import Attention, LinearAttention
 from workloads.storage import bytes_per_element
@@ -43,13 +43,17 @@ def decode_attention_work(
     rows = shape.heads / shape.kv_heads
     used = rows / (rows + chip["decode_attention_padding_rows"])
     used *= shape.keys / padded(shape.keys, 2 * chip["tile_rows"])
-    tiles = shape.batch * shape.kv_heads * np.sqrt((shape.qk_dim + shape.v_dim) / _HEAD_WIDTH)
+    waves = smooth_max(shape.batch * shape.kv_heads / chip["cores"], 1.0, squarings=2)
+    tile_size = np.sqrt((shape.qk_dim + shape.v_dim) / _HEAD_WIDTH)
     converts = operand_bits(formats.kv) < operand_bits(formats.intermediate)
+    # Making a head's queries the rows of its tile takes a copy, unless one of the axes is 1.
+    regroups = (rows > 1) & (shape.kv_heads > 1) & (shape.batch > 1) & (not converts)
     latency_us = (
         chip["decode_attention_launch_us"]
         + chip["decode_attention_convert_us"] * converts
+        + chip["decode_attention_regroup_us"] * regroups
         + chip["decode_attention_split_us"] * np.log2(1 + shape.keys / _SPLIT_KEYS)
-        + chip["decode_attention_tile_us"] * tiles / chip["cores"]
+        + chip["decode_attention_tile_us"] * tile_size * waves
     )
     work = stage(
         chip,
@@ -69,13 +73,14 @@ def decode_attention_work(
 def prefill_attention_work(
     machine: Machine, layers: Sequence[Attention], formats: Formats, placement: Placement
 ) -> list[Work]:
-    """Fused causal attention: scores stay on chip, and keys and values go to the cache."""
+    """Fused causal attention: scores stay on chip."""
     chip, shape = machine.chip, Shapes(layers)
     width = bytes_per_element(formats.intermediate)
     groups = shape.batch * shape.kv_heads
     query_bytes = (shape.input_elements + shape.output_elements) * width
     key_bytes = groups * shape.queries * (shape.qk_dim + shape.v_dim) * width
-    activation_bytes = query_bytes + key_bytes
+    # Keys and values that the cache keeps as they are count once, as cache.
+    activation_bytes = query_bytes + np.maximum(key_bytes - shape.cache_elements * width, 0)
     cache_bytes = shape.cache_elements * bytes_per_element(formats.kv)
 
     # The causal mask hides half of what a panel would meet, and a window hides more.

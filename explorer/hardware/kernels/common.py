@@ -34,8 +34,8 @@ def stage(
     chip: Chip, kind: str, operations: Sequence[Operation], *, suffix: str = "", **counts: Any
 ) -> Work:
     """One stage of the operations' kernels, with the efficiencies of `kind` unless given."""
-    efficiencies = ("compute_efficiency", "memory_efficiency", "sram_efficiency", "overlap")
-    fields = {name: chip[f"{kind}_{name}"] for name in efficiencies}
+    constants = ("compute_efficiency", "memory_efficiency", "sram_efficiency", "overlap")
+    fields = {name: chip[f"{kind}_{name}"] for name in constants if f"{kind}_{name}" in chip.values}
     fields["vector_efficiency"] = chip["vector_efficiency"]
     names = tuple(operation.name + suffix for operation in operations)
     return Work(name=names, count=Shapes(operations).count, **(fields | counts))
@@ -59,11 +59,14 @@ def dispatches(placement: Placement) -> Any:
     return 1.0 if placement.packets is None else placement.packets
 
 
-def streaming(placement: Placement, activation_bytes: ArrayLike, launch_s: Any) -> dict[str, Any]:
+def streaming(
+    placement: Placement, activation_bytes: ArrayLike, launch_s: Any, *, read_again: ArrayLike = 0.0
+) -> dict[str, Any]:
     """The traffic and overhead of an elementwise pass. Packets fuse it, and so save its launch."""
     on_chip = on_chip_share(placement, activation_bytes)
+    moved_bytes = np.add(activation_bytes, read_again)
     return {
-        "dram_bytes": activation_bytes * (1 - on_chip),
-        "sram_bytes": activation_bytes * on_chip,
+        "dram_bytes": moved_bytes * (1 - on_chip),
+        "sram_bytes": moved_bytes * on_chip,
         "overhead_s": launch_s if placement.packets is None else 0.0,
     }

@@ -81,7 +81,7 @@ def touched_experts(layer: Experts, distribution: str | float) -> float:
 
     A number is the exponent α of loads with the density x^−α, as aiconfigurator draws them: on
     [1, 0.8 tokens], or on [0.01, 2] if there are no more routes than experts, then scaled to the
-    number of routes and rounded.
+    number of routes and rounded to whole tokens.
     """
     routes = layer.tokens * layer.top_k
     if distribution == "uniform":
@@ -93,7 +93,7 @@ def touched_experts(layer: Experts, distribution: str | float) -> float:
     power = 1 - distribution or 1e-6
     loads = (low**power + quantiles * (high**power - low**power)) ** (1 / power)
     loads *= routes / loads.sum()
-    # Routes that rounding loses go to the busiest experts, one each.
-    rounded = np.round(loads)
-    reached = max(np.count_nonzero(rounded), routes - rounded.sum())
-    return float(np.clip(reached, layer.top_k, min(routes, layer.experts)))
+    whole = np.floor(loads)
+    largest_remainders = np.argsort(whole - loads)[: round(routes - whole.sum())]
+    whole[largest_remainders] += 1
+    return max(int(np.count_nonzero(whole)), layer.top_k)

@@ -108,14 +108,16 @@ def _quantize_work(
 ) -> Work:
     """One read to find the scale, another to apply it, and a write."""
     chip, elements = machine.chip, Shapes(operations).input_elements
-    moved = 2 * bytes_per_element(formats.intermediate) + bytes_per_element(formats.activations)
+    read_bytes = elements * bytes_per_element(formats.intermediate)
+    written_bytes = elements * bytes_per_element(formats.activations)
+    launch_s = chip["gemm_quantize_launch_us"] * MICROSECOND
     efficiency = chip["gemm_quantize_efficiency"]
     return stage(
         chip,
         "gemm",
         operations,
         suffix=".quantize",
-        **streaming(placement, moved * elements, chip["gemm_quantize_launch_us"] * MICROSECOND),
+        **streaming(placement, read_bytes + written_bytes, launch_s, read_again=read_bytes),
         vector_flops=(1 + CONVERT_FLOPS) * elements,
         memory_efficiency=chip["gemm_memory_efficiency"] * efficiency,
         sram_efficiency=chip["gemm_sram_efficiency"] * efficiency,
