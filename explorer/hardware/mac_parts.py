@@ -1,0 +1,186 @@
+"""The size of each part of a dot-product circuit, as a smooth function of its widths.
+
+A part is a few counts of one-bit cells. Synthesis gives the transistors in a cell of each kind
+(`mma-explorer synth-grid`). Widths may be floats or JAX tracers.
+"""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from importlib import resources
+from numbers import Real
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+from arith.formats import Format
+
+Number = Any  # a float, or a JAX scalar
+Coefficients = Mapping[str, Mapping[str, float]]  # part: {cell: transistors}
+
+FIT = json.loads(resources.files(__package__).joinpath("data/mac_fit.json").read_text("utf-8"))
+
+_CORNER_BITS = 1.0  # over about this many bits, a minimum passes from one operand to the other
+
+
+class Part(NamedTuple):
+    """Copies of one part, and the cells in each."""
+
+    name: str
+    copies: Number
+    cells: dict[str, Number]
+    stochastic: bool = False  # its cells are RNE's, and it needs random bits too
+
+
+def transistors(parts: Iterable[Part], coefficients: Coefficients = FIT["coefficients"]) -> Number:
+    """The sum over the parts of copies × cells × transistors a cell."""
+    return sum(
+        part.copies * sum(coefficients[part.name][cell] * n for cell, n in part.cells.items())
+        for part in parts
+    )
+
+
+def multipliers(copies: Number, a: Format, b: Format) -> Part:
+    """Decode two operands, multiply their significands and add their exponents."""
+    cells = {
+        "partial_product": a.mantissa_bits * b.mantissa_bits,
+        "mantissa_bit": a.mantissa_bits + b.mantissa_bits,
+        "exponent_bit": a.exponent_bits + b.exponent_bits,
+    }
+    return Part("multipliers", copies, cells)
+
+
+def accumulator(
+    terms: int,
+    bits: Number,
+    exponent_bits: int,
+    *,
+    smallest_exponent: int,
+    window: Number,
+    align_rounding: str,
+    output: Format,
+    output_bits: Number,
+    output_rounding: str,
+) -> list[Part]:
+    """All that follows the multipliers: terms of `bits` bits and c go in, a result comes out."""
+    addend = aligners(1, output.mantissa_bits + 1, output.exponent_bits, window - 1, align_rounding)
+    reference = {"product_bit": exponent_bits, "addend_bit": output.exponent_bits}
+    underflow = output.min_exponent - smallest_exponent - 1 - log2(terms)
+    return [
+        comparators(terms - 1, exponent_bits),
+        Part("reference", 1, reference),
+        aligners(terms, bits, exponent_bits, window, align_rounding),
+        addend._replace(name="addend"),
+        adder_trees(1, terms + 1, window, align_rounding),
+        normalisers(
+            1,
+            sum_bits(terms + 0.5, window),
+            output,
+            output_bits,
+            output_rounding,
+            underflow_bits=underflow,
+        ),
+    ]
+
+
+def comparators(copies: Number, exponent_bits: int) -> Part:
+    """Pass on the larger of two exponents."""
+    return Part("exponent_tree", copies, {"bit": exponent_bits})
+
+
+def aligners(
+    copies: Number, bits: Number, exponent_bits: int, window: Number, rounding: str
+) -> Part:
+    """Give a significand its sign, shift it into the window and round it there."""
+    kept = soft_min(bits, window)
+    stages = log2(window + 1)
+    cells = {
+        "subtractor_bit": soft_max(exponent_bits, stages),
+        "multiplexer": kept * stages,
+        "window_bit": window,
+    }
+    if rounding == "rz":
+        cells["inverter"] = kept
+    else:
+        cells["negator_bit"] = kept
+        cells["dropped_bit"] = bits - kept
+    if rounding not in ("rz", "rd"):
+        cells["sticky_bit"] = window
+        cells["guard_stage"] = stages
+    return Part("aligners", copies, cells, stochastic=rounding == "sr")
+
+
+def adder_trees(copies: Number, rows: Number, window: Number, rounding: str) -> Part:
+    """Add signed rows in carry-save form, then propagate the carries once."""
+    cells = {
+        "full_adder": (rows - 2) * window,
+        "sign_bit": rows - 2,
+        "carry_in": 0 if rounding == "rd" else rows,
+        "propagate_bit": sum_bits(rows, window),
+    }
+    return Part("adder_tree", copies, cells)
+
+
+def normalisers(
+    copies: Number,
+    bits: Number,
+    output: Format,
+    output_bits: Number,
+    rounding: str,
+    *,
+    underflow_bits: float = 0,
+) -> Part:
+    """Take a sum's magnitude, shift its leading one into place, and round.
+
+    `underflow_bits` is how far below the output's normal range the sum's top bit can lie.
+    """
+    padding = soft_min(underflow_bits, output_bits + 2) if underflow_bits > 0 else 0
+    kept = soft_min(output_bits + 2, bits + padding)
+    cells = {
+        "sum_bit": bits,
+        "multiplexer": kept * log2(bits + padding),
+        "exponent_bit": output.exponent_bits,
+        "subnormal_bit": padding,
+    }
+    if rounding != "rz":
+        # A sum that fits the output whole needs no rounding.
+        inexact = _soft_step(bits + padding - output_bits - 1.5)
+        cells["incrementer_bit"] = inexact * (kept + output.exponent_bits)
+        cells["sticky_bit"] = inexact * bits
+    return Part("normaliser", copies, cells, stochastic=rounding == "sr")
+
+
+def specials(terms: Number, a: Format, b: Format) -> Part:
+    """Detect NaNs and infinities among the operands, and gather them."""
+    cells = {
+        "nan": terms * (a.has_nan + b.has_nan),
+        "infinity": terms * (a.has_infinity + b.has_infinity),
+    }
+    return Part("specials", 1, cells)
+
+
+def fp32_adders(copies: Number, addend: Format) -> Part:
+    """Add a value of the given format to an FP32 one, by RNE."""
+    cells = {"adder": 1, "addend_bit": addend.mantissa_bits}
+    return Part("promotion", copies, cells | {"widener": addend.exponent_bits < 8})
+
+
+def sum_bits(rows: Number, window: Number) -> Number:
+    """The width of the magnitude of a sum of rows."""
+    return window + log2(rows)
+
+
+def log2(x: Number) -> Number:
+    return math.log2(x) if isinstance(x, Real) else jnp.log2(x)
+
+
+def soft_min(x: Number, y: Number) -> Number:
+    return (x + y - ((x - y) ** 2 + _CORNER_BITS**2) ** 0.5) / 2
+
+
+def soft_max(x: Number, y: Number) -> Number:
+    return x + y - soft_min(x, y)
+
+
+def _soft_step(x: Number) -> Number:
+    return (1 + x / (x**2 + _CORNER_BITS**2) ** 0.5) / 2
