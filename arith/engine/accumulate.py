@@ -22,6 +22,8 @@ from arith.units import (
     Unit,
 )
 
+_LINE_WORDS = 16  # in a 64-byte cache line
+
 _KERNELS: dict[type[Unit], Callable[[Any, Plan, Operand, Operand], Kernel]] = {
     FusedDot: fused.fused_kernel,
     GroupedDot: fused.grouped_kernel,
@@ -65,7 +67,10 @@ def accumulate(
     a = _operand(problem.a, problem.scale_a, unit, steps)
     b = _operand(problem.b, problem.scale_b, unit, steps)
     kernel = _KERNELS[type(unit)](unit, plan, a, b)
-    noise = draw(schedule.key, problem.c.shape)
+    prepared = kernel.a, kernel.b
+    spaced = jax.tree.map(_spaced, prepared) if plan.unrolled else prepared
+    first_c = problem.c[None]
+    noise = draw(schedule.key, first_c.shape)
     interval = schedule.steps_per_promotion
     first_min_exponent = addend_format(unit, promotes=False).min_exponent
 
@@ -73,13 +78,13 @@ def accumulate(
         min_exponent: Array | int = unit.output_format.min_exponent
         if min_exponent != first_min_exponent:
             min_exponent = jnp.where(index == 0, first_min_exponent, min_exponent).astype(jnp.int32)
-        slices = jax.tree.map(lambda x: _at(x, index), (kernel.a, kernel.b))
+        slices = jax.tree.map(lambda x, like: _at(x, index, like), spaced, prepared)
         return kernel.advance(Step(c, min_exponent, fork(noise, index)), *slices)
 
     if interval is None:
         flushes = isinstance(unit, MulAddTree) and unit.flush_subnormals
-        c = mul_add.flush_input(problem.c, FP32) if flushes else problem.c
-        return lax.fori_loop(0, steps, advance, c)
+        c = mul_add.flush_input(first_c, FP32) if flushes else first_c
+        return lax.fori_loop(0, steps, advance, c)[0]
 
     def promote(index: Array, total: Array) -> Array:
         start = index * interval
@@ -87,11 +92,11 @@ def accumulate(
         partial = lax.fori_loop(start, stop, advance, jnp.zeros_like(total))
         if block and not unit.block:
             which = start * unit.length // block
-            scale = floats.multiply(_at(problem.scale_a, which), _at(problem.scale_b, which))
-            partial = floats.multiply(partial, scale)
+            scales = (_at(x, which, x) for x in (problem.scale_a, problem.scale_b))
+            partial = floats.multiply(partial, floats.multiply(*scales))
         return floats.add(total, partial)
 
-    return lax.fori_loop(0, -(-steps // interval), promote, problem.c)
+    return lax.fori_loop(0, -(-steps // interval), promote, first_c)[0]
 
 
 def _operand(values: Array, scales: Array | None, unit: Unit, steps: int) -> Operand:
@@ -106,5 +111,15 @@ def _pad(x: Array, size: int, fill: float) -> Array:
     return jnp.pad(x, [(0, size - len(x))] + [(0, 0)] * (x.ndim - 1), constant_values=fill)
 
 
-def _at(x: Any, index: Array) -> Array:
-    return lax.dynamic_index_in_dim(x, index, keepdims=False, allow_negative_indices=False)
+def _spaced(x: Array) -> Array:
+    """Rows an odd number of cache lines apart. At a power of two, a step's rows evict each other."""
+    axis = max((axis for axis in range(2, x.ndim) if x.shape[axis] > 1), default=0)
+    if axis == 0 or x.shape[axis] % (8 * _LINE_WORDS):
+        return x
+    return jnp.pad(x, [(0, _LINE_WORDS * (other == axis)) for other in range(x.ndim)])
+
+
+def _at(x: Any, index: Array, like: Any) -> Array:
+    """x[index], without any padding beyond the shape of `like`."""
+    row = lax.dynamic_index_in_dim(x, index, keepdims=False, allow_negative_indices=False)
+    return lax.slice(row, [0] * row.ndim, like.shape[1:])

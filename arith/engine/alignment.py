@@ -56,7 +56,7 @@ def products(a: Parts, b: Parts, mantissa_bits: Sequence[int], integer_bits: int
 
 
 def largest_exponent(terms: Terms) -> Array:
-    return reduce(jnp.maximum, [lane.exponent for lane in terms.lanes]).max(axis=0)
+    return reduce(jnp.maximum, [lane.exponent for lane in terms.lanes]).max(axis=0, keepdims=True)
 
 
 def sum_on_grid(terms: Terms, grid: Grid, most_bits: int, mode: str, noise: Noise) -> list[Array]:
@@ -69,7 +69,7 @@ def sum_on_grid(terms: Terms, grid: Grid, most_bits: int, mode: str, noise: Nois
             wide.place(value, grid, mode, _lane_noise(noise, terms, index))
             for index, value in enumerate(terms.values())
         ]
-    return [limb.sum(axis=0, dtype=limb.dtype) for limb in wide.add_limbs(placed)]
+    return [limb.sum(axis=0, keepdims=True, dtype=limb.dtype) for limb in wide.add_limbs(placed)]
 
 
 def _sum_in_words(terms: Terms, grid: Grid, most_bits: int, mode: str) -> list[list[Array]]:
@@ -109,5 +109,5 @@ def _lane_noise(noise: Noise, terms: Terms, lane: int) -> Noise:
     if noise is None:
         return None
     depth = len(terms.lanes[0].exponent)
-    rows = lax.broadcasted_iota(jnp.int32, (depth, *[1] * noise.ndim), 0)
+    rows = lax.broadcasted_iota(jnp.int32, (depth, *[1] * (noise.ndim - 1)), 0)
     return fork(noise, rows * len(terms.lanes) + lane)

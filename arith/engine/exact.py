@@ -50,7 +50,7 @@ def exact_kernel(unit: ExactDot, plan: Plan, a: Operand, b: Operand) -> Kernel:
             terms, c = alignment.products(a[0], b[0], mantissa_bits), floats.exact(step.c)
             c_top = jnp.where(c.limbs[0] == 0, NO_EXPONENT, c.exponent + 23)
             top = jnp.maximum(alignment.largest_exponent(terms), c_top)
-            lows = [_low(lane.exponent - terms.fraction_bits).min(axis=0) for lane in terms.lanes]
+            lows = [_low(lane.exponent - terms.fraction_bits).min(axis=0, keepdims=True) for lane in terms.lanes]
             return terms, c, reduce(jnp.minimum, lows, _low(c_top - 23)), top
 
         def finish(total: Wide) -> Array:
@@ -66,7 +66,7 @@ def exact_kernel(unit: ExactDot, plan: Plan, a: Operand, b: Operand) -> Kernel:
 
         def digit_by_digit() -> Array:
             terms, c, bottom, top = survey()
-            values = [*terms.values(), jax.tree.map(lambda x: x, c)]
+            values = [*terms.values(), c]
             return finish(_long_sum(values, terms.count + 1, bottom, top + 2))
 
         _, _, bottom, top = survey()
@@ -97,7 +97,7 @@ def _long_sum(values: Sequence[Wide], count: int, bottom: Array, top: Array) -> 
         exponent = bottom + index.astype(jnp.int32) * width
         for value in values:
             piece = wide.place(value, Grid(exponent, 2, width), "rz")[0]
-            carry += piece.reshape(-1, *top.shape).sum(axis=0, dtype=jnp.int32)
+            carry += piece.sum(axis=0, keepdims=True, dtype=jnp.int32)
         digit = ((carry + half) & (2 * half - 1)) - half
         rest = jnp.where(recent.low != 0, jnp.sign(recent.low), recent.rest)
         recent = _Digits(rest, recent.middle, recent.high, digit, exponent)

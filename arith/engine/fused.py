@@ -82,7 +82,7 @@ def grouped_kernel(unit: GroupedDot, plan: Plan, a: Operand, b: Operand) -> Kern
             vanishes = (a.zeros[lane] | b.zeros[lane]) == all_zero
             lanes.append(Lane(total, x * y, jnp.where(vanishes, NO_EXPONENT, exponent)))
         terms = Terms(lanes, integer_bits, fraction_bits, factor_bits=24)
-        zeros = sum((lane.exponent < NO_EXPONENT // 2).sum(axis=0) for lane in lanes)
+        zeros = sum((lane.exponent < NO_EXPONENT // 2).sum(axis=0, keepdims=True) for lane in lanes)
         any_zero = jnp.asarray(zeros > terms.count - groups)  # beyond those that fill the lanes
         return _add_terms(unit, plan, step, terms, a.masks, b.masks, any_zero)
 
@@ -118,7 +118,7 @@ def lowered_kernel(unit: LoweredDot, plan: Plan, a: Operand, b: Operand) -> Kern
 
 
 def _any_zero(a: Masks, b: Masks) -> Array:
-    return ((a.zero | b.zero) != 0).any(axis=0)
+    return ((a.zero | b.zero) != 0).any(axis=0, keepdims=True)
 
 
 def _add_terms(

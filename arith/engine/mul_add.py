@@ -24,7 +24,7 @@ def mul_add_kernel(unit: MulAddTree, plan: Plan, a: Operand, b: Operand) -> Kern
         sums = lanes[0]
         while len(sums) > 1:
             sums = add(sums[::2], sums[1::2])
-        return add(step.c, sums[0])
+        return add(step.c, sums)
 
     return Kernel(*map(prepare, (a, b), unit.input_formats), advance)
 

@@ -54,7 +54,7 @@ def product_infinities(a: Masks, b: Masks) -> Infinities:
     infinite = a.infinite | b.infinite
     zero, negative = a.zero | b.zero, a.negative ^ b.negative
     plus, minus = infinite & (zero | ~negative), infinite & (zero | negative)
-    return Infinities((plus != 0).any(axis=0), (minus != 0).any(axis=0))
+    return Infinities((plus != 0).any(axis=0, keepdims=True), (minus != 0).any(axis=0, keepdims=True))
 
 
 def by_step(x: Array, length: int, unrolled: bool, fill: float = 0) -> Array:

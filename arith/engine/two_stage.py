@@ -52,7 +52,7 @@ def _overflows(terms: Terms) -> Infinities:
         large = exponent + doubled > FP32.max_exponent
         found.append(Infinities(large & (x * y > 0), large & (x * y < 0)))
     plus, minus = reduce(operator.or_, found)
-    return Infinities(plus.any(axis=0), minus.any(axis=0))
+    return Infinities(plus.any(axis=0, keepdims=True), minus.any(axis=0, keepdims=True))
 
 
 def _sum_products(
