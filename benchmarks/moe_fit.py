@@ -3,11 +3,10 @@
 Exits 1 if a prediction misses by more than 25%, or if the shipped constants are not the fit's.
 """
 
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
+from _timing import finish
 from scipy.optimize import least_squares
 
 from explorer import hardware
@@ -40,7 +39,7 @@ def model_us(constants: jax.Array) -> jax.Array:
     return 1e6 * jnp.stack(times_s)
 
 
-def main() -> int:
+def main() -> None:
     low, high = np.transpose(list(BOUNDS.values()))
     fit = least_squares(
         lambda constants: np.log(np.asarray(model_us(constants)) / MEASURED_US)[IS_FITTED],
@@ -60,8 +59,13 @@ def main() -> int:
             f"{errors[index]:+.0%}"
         )
     drift = np.abs(shipped / fit.x - 1).max()
-    return int(np.abs(errors[~IS_FITTED]).max() > MOST_ERROR or drift > MOST_DRIFT)
+    finish(
+        {
+            "predictions within 25%": np.abs(errors[~IS_FITTED]).max() <= MOST_ERROR,
+            "the shipped constants are the fit's": drift <= MOST_DRIFT,
+        }
+    )
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

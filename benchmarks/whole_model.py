@@ -6,11 +6,10 @@ matmul's rate, or if the process takes 4 GB.
 
 import resource
 import sys
-import time
-from collections.abc import Callable
 
 import jax
 import numpy as np
+from _timing import finish, measure
 
 import arith
 import workloads
@@ -22,13 +21,7 @@ LEAST_SHARE = 0.5
 MOST_BYTES = 4e9
 
 
-def seconds(function: Callable[[], jax.Array]) -> float:
-    start = time.perf_counter()
-    function().block_until_ready()
-    return time.perf_counter() - start
-
-
-def main() -> int:
+def main() -> None:
     unit = arith.unit("hopper", "e4m3")
     random = np.random.default_rng(0)
     a, b = (arith.quantize(random.normal(size=shape), "e4m3") for shape in ((M, K), (K, N)))
@@ -39,23 +32,27 @@ def main() -> int:
     def count(role: str, layer: int | None, x: jax.Array, weight: jax.Array) -> None:
         macs.append(len(x) * weight.size)
 
-    first_s = seconds(lambda: model.logits(tokens, unit, observe=count))
-    pass_s = min(seconds(lambda: model.logits(tokens, unit)) for _ in range(2))
-    matmul_s = min(seconds(lambda: arith.matmul(unit, a, b)) for _ in range(20))
-    fp32_s = min(seconds(lambda: model.logits(tokens)) for _ in range(2))
+    model.logits(tokens, observe=count)
+    fp32 = measure(lambda: model.logits(tokens), repeats=1)
+    emulated = measure(lambda: model.logits(tokens, unit), repeats=2)
+    matmul = measure(lambda: arith.matmul(unit, a, b), repeats=20)
     peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak_bytes *= 1 if sys.platform == "darwin" else 1024
 
-    pass_rate, matmul_rate = sum(macs) / pass_s, M * N * K / matmul_s
-    print(f"matmul {M}x{N}x{K}: {matmul_rate / 1e9:.2f} G MAC/s")
-    print(
-        f"emulated pass: {pass_s:.1f} s ({first_s:.1f} s the first), {pass_rate / 1e9:.2f} G MAC/s"
+    pass_rate, matmul_rate = sum(macs) / emulated.best_s, M * N * K / matmul.best_s
+    print(f"FP32 pass              {fp32.best_s:.1f} s")
+    print(f"emulated pass          {emulated.best_s:.1f} s, {pass_rate / 1e9:.1f} G MAC/s")
+    print(f"compilation            {emulated.compile_s:.1f} s")
+    print(f"matmul {M}x{N}x{K}    {matmul_rate / 1e9:.1f} G MAC/s")
+    print(f"pass over matmul       {pass_rate / matmul_rate:.0%}")
+    print(f"peak memory            {peak_bytes / 1e9:.1f} GB")
+    finish(
+        {
+            "at least half the matmul's rate": pass_rate >= LEAST_SHARE * matmul_rate,
+            "under 4 GB": peak_bytes < MOST_BYTES,
+        }
     )
-    print(f"share of the matmul's rate: {pass_rate / matmul_rate:.0%} (target {LEAST_SHARE:.0%})")
-    print(f"FP32 pass: {fp32_s:.1f} s")
-    print(f"peak memory: {peak_bytes / 1e9:.2f} GB (limit {MOST_BYTES / 1e9:.0f})")
-    return int(pass_rate < LEAST_SHARE * matmul_rate or peak_bytes >= MOST_BYTES)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

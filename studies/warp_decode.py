@@ -1,4 +1,4 @@
-"""Warp decode against grouped MoE: their accuracy, and their speed by batch on an H20 and a B200."""
+"""Warp decode against grouped MoE: accuracy, and speed by batch on an H20 and a B200."""
 
 from pathlib import Path
 from typing import Any
