@@ -72,6 +72,10 @@ class Workload(Keys):
         """Metrics from the kind's own bit-exact emulation."""
         return {}
 
+    def breakdown(self, machine: Machine, inputs: str, options: Any) -> list[dict[str, Any]]:
+        """A row for each operation: its time, its energy by component, and its bound."""
+        return []
+
     def constants(self, chip: Chip) -> Mapping[str, Constant]:
         """The constants behind `cost` that are not the chip's, for the report."""
         return {}

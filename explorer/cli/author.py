@@ -1,0 +1,46 @@
+"""`new` and `check`: starting a study file, and validating one without running it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from arith.errors import InputError
+from explorer.atomic import atomic_write
+from explorer.columns import printable
+from explorer.manifest import study_notes
+from explorer.study.loading import load_study
+from explorer.sweep.grid import arithmetic_designs, check_grid_size, describe_count
+
+_TEMPLATE = Path(__file__).parents[1] / "study" / "template.toml"
+_MOST_AXES_SHOWN = 12
+
+
+def new(
+    path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("study.toml"),
+) -> None:
+    """Write a commented study to start from."""
+    path = path if path.suffix else path.with_name(f"{path.name}.toml")
+    if path.exists():
+        raise InputError(f"{path}: exists already; choose another name, or remove it")
+    with atomic_write(path) as file:
+        file.write(_TEMPLATE.read_text(encoding="utf-8"))
+    typer.echo(f"Wrote {path}. Edit it, then: mma-explorer check {path} && mma-explorer run {path}")
+
+
+def check(
+    study: Annotated[str, typer.Argument(help="A study file, or a shipped study's name.")],
+) -> None:
+    """Validate a study, and say how large it is."""
+    loaded = load_study(study)
+    swept = [axis for axis in loaded.axes.values() if len(axis.values) > 1]
+    lines = [f"{study} is valid: {describe_count(loaded.size)} designs on the grid."]
+    lines += [f"  {axis.name}: {len(axis.values):,} values" for axis in swept[:_MOST_AXES_SHOWN]]
+    if len(swept) > _MOST_AXES_SHOWN:
+        lines.append(f"  and {len(swept) - _MOST_AXES_SHOWN} more axes")
+    try:
+        check_grid_size(loaded)
+        lines.append(f"A sweep emulates {arithmetic_designs(loaded):,} arithmetic designs.")
+    except InputError as refusal:
+        lines.append(f"Too large to sweep: {refusal}.")
+    typer.echo("\n".join(map(printable, [*lines, *study_notes(loaded)])))

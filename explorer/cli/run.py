@@ -1,0 +1,98 @@
+"""`run` and `run-all`."""
+
+import importlib
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+import explorer
+from arith.errors import InputError
+from explorer.columns import show
+from explorer.fingerprint import script_fingerprint
+from explorer.outline import Outline
+from explorer.run_folder import claim_folder
+from explorer.shipped import ShippedStudy, shipped_studies
+from explorer.summary import print_summary
+
+RESULTS = Path("results")
+_MOST_AXES_NAMED = 12
+
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace another study's results.")]
+
+
+def run(
+    study: Annotated[str, typer.Argument(help="A study file, or a shipped study's name.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The results folder.", show_default="results/NAME")
+    ] = None,
+    method: Annotated[str, typer.Option(help="sweep, search or both.")] = "both",
+    seed: Annotated[int | None, typer.Option(help="Seed of the search's starts.")] = None,
+    overwrite: Overwrite = False,
+    table_format: Annotated[str, typer.Option(help="csv or parquet.")] = "csv",
+    scheduler: Annotated[
+        str | None, typer.Option(help="Sweep on the Dask cluster at this address.")
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(help="Sweep on this many local Dask workers.")
+    ] = None,
+) -> None:
+    """Run a study, and write its table, figures and report. Repeat the command to resume."""
+    console = Console(highlight=False, markup=False, soft_wrap=True)
+    folder = out or RESULTS / Path(study).stem
+    shipped = None if Path(study).is_file() else shipped_studies().get(study.lower())
+    if shipped and shipped.module:
+        if (method, seed, table_format, scheduler, workers) != ("both", None, "csv", None, None):
+            raise InputError(f"{study} is a script, which takes only --out and --overwrite")
+        _run_script(shipped, folder, overwrite)
+        console.print(f"Tables and figures are in {folder}")
+        return
+    result = explorer.run(
+        explorer.load_study(study),
+        out=folder,
+        method=method,
+        seed=seed,
+        overwrite=overwrite,
+        table_format=table_format,
+        scheduler=scheduler,
+        workers=workers,
+        progress=True,
+    )
+    print_summary(result, console)
+    console.print(f"The report is {folder / 'report.html'}")
+    if result.winner is None:
+        raise InputError(f"{study}: [goal]: {_nearest_in_words(result)}")
+
+
+def _nearest_in_words(result: explorer.Result) -> str:
+    nearest, outline = result.nearest or {}, Outline(result)
+    named = [*outline.swept[:_MOST_AXES_NAMED], *outline.goal_metrics]
+    design = ", ".join(f"{name} = {show(name, nearest[name])}" for name in named)
+    reason = f" ({nearest['reason']})" if nearest["reason"] else ""
+    return f"no design meets the goal; the nearest has {design}{reason}"
+
+
+def run_all(
+    out: Annotated[Path, typer.Option(help="Gets a folder for each study.")] = RESULTS,
+    overwrite: Overwrite = False,
+    downloads: Annotated[
+        bool, typer.Option("--downloads", help="Also those that fetch a model.")
+    ] = False,
+) -> None:
+    """Run every shipped study that needs no download."""
+    for name, shipped in shipped_studies().items():
+        if downloads or not _needs_download(shipped):
+            typer.secho(f"== {name}", bold=True)
+            run(name, out=out / name, overwrite=overwrite)
+
+
+def _needs_download(shipped: ShippedStudy) -> bool:
+    if shipped.module is None:
+        return explorer.load_study(shipped.path).confirm is not None
+    return getattr(importlib.import_module(shipped.module), "NEEDS_DOWNLOAD", False)
+
+
+def _run_script(shipped: ShippedStudy, folder: Path, overwrite: bool) -> None:
+    with claim_folder(folder, script_fingerprint(shipped.path), overwrite=overwrite):
+        importlib.import_module(str(shipped.module)).run(folder)

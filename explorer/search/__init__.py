@@ -1,0 +1,1 @@
+"""Gradient search for the best design, and the explanation of an answer."""

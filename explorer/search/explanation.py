@@ -1,0 +1,130 @@
+"""Why a design is the best: what binds it, what more of each axis buys, and its error's spread."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from explorer.measurements import Measurement, Measurements
+from explorer.rows import Columns, evaluate_points
+from explorer.search.robustness import robustness
+from explorer.search.space import Coordinate, Space, moved
+from explorer.study.case import Point
+from explorer.study.design_keys import HARDWARE_COLUMNS
+from explorer.study.goal import BUILDABLE, Goal, log_scale
+from explorer.study.study import Study
+from explorer.tabulating import layout
+
+_STEP = 0.01
+_NEGLIGIBLE_GAIN = 1e-5  # of the objective, from one step
+_NOT_NUMBERS = ("bound", "reason")
+
+
+def explain(measurements: Measurements, contenders: list[Point]) -> dict[str, Any]:
+    """The explanation of the first contender, from exact evaluations around it."""
+    study, best = measurements.study, contenders[0]
+    space = Space.of(study)
+    steps = _steps(space, best)
+    points = [best, *(moved(best, {axis: end}) for axis in steps for end in steps[axis])]
+    columns = evaluate_points(measurements, points)
+    return {
+        "binding": _binding(study.goal, space, best, points, columns),
+        "sensitivity": _sensitivity(best, steps, columns),
+        "robustness": robustness(measurements, contenders),
+        "error_spread": _error_spread(measurements, best),
+    }
+
+
+def _steps(space: Space, best: Point) -> dict[str, tuple[float, float]]:
+    """A value below and above the design's on each axis: 1%, or the next allowed number of bits."""
+    steps = {}
+    for coordinate in space.discrete:
+        if coordinate.name not in HARDWARE_COLUMNS:
+            value = best.numbers[coordinate.name]
+            around = [value, *coordinate.adjacent(value)]
+            steps[coordinate.name] = min(around), max(around)
+    swept = [coordinate.name for coordinate in space.coordinates]
+    for name in HARDWARE_COLUMNS:
+        if (value := best.numbers[name]) > 0 and (name in swept or not name.endswith("_share")):
+            steps[name] = value * (1 - _STEP), value * (1 + _STEP)
+    return steps
+
+
+def _sensitivity(
+    best: Point, steps: dict[str, tuple[float, float]], columns: Columns
+) -> dict[str, dict[str, float]]:
+    """d ln|metric| over d ln(axis), or for bits over one bit, by central differences."""
+    runs = [
+        math.log(high / low) if axis in HARDWARE_COLUMNS else high - low
+        for axis, (low, high) in steps.items()
+    ]
+    axes = {*best.numbers, *best.case.choices, "frac_bits"}
+    slopes = {}
+    for metric, values in columns.items():
+        if metric not in axes and metric.rpartition(".")[2] not in _NOT_NUMBERS:
+            below, above = values[1::2].astype(float), values[2::2].astype(float)
+            with np.errstate(all="ignore"):  # a metric that is 0 has no elasticity
+                slopes[metric] = dict(zip(steps, np.log(above / below) / runs, strict=True))
+    return slopes
+
+
+def _binding(
+    goal: Goal, space: Space, best: Point, points: list[Point], columns: Columns
+) -> list[dict[str, Any]]:
+    """A limit binds if one step that improves the objective passes it."""
+    objective = log_scale(goal.costs(columns)[:, 0].astype(float))
+    gains = objective[0] - objective
+    varied = {coordinate.name for coordinate in space.coordinates}
+    is_free = [
+        all(
+            name in varied or point.numbers[name] == best.numbers[name] for name in HARDWARE_COLUMNS
+        )
+        for point in points
+    ]
+    # With F by layer, one layer's step gains very little, but it does gain.
+    least_gain = _NEGLIGIBLE_GAIN / len(space.coordinates or [0])
+    better = (gains > least_gain) & is_free
+    found = []
+    for limit in goal.constraints + BUILDABLE:
+        binds = bool((better & ~limit.holds(columns)).any())
+        if binds or limit in goal.constraints:
+            found.append(
+                {"constraint": str(limit), "value": columns[limit.metric][0], "binds": binds}
+            )
+    for coordinate in space.coordinates:
+        if end := _binding_end(coordinate, best, points, gains, least_gain):
+            found.append({"constraint": end, "value": best.numbers[coordinate.name], "binds": True})
+    return found
+
+
+def _binding_end(
+    coordinate: Coordinate, best: Point, points: list[Point], gains: np.ndarray, least_gain: float
+) -> str | None:
+    """The end of its range that an axis presses against, as a constraint."""
+    value = best.numbers[coordinate.name]
+    shifts = np.array([point.numbers[coordinate.name] - value for point in points])
+    for op, end, inward in (
+        (">=", coordinate.legal[0], shifts > 0),
+        ("<=", coordinate.legal[-1], shifts < 0),
+    ):
+        if value == end and (gains[inward] < -least_gain).any():
+            return f"{coordinate.name} {op} {end:g}"
+    return None
+
+
+def _error_spread(measurements: Measurements, best: Point) -> dict[str, float]:
+    study, case = measurements.study, best.case
+    spread: dict[str, float] = {}
+    for job in case.scenario.jobs:
+        plan = layout(study, job)
+        for group, index in zip(plan.link_groups, plan.link_samples, strict=True):
+            bits = best.numbers[study.frac_columns[group]], best.numbers["output_bits"]
+            measured = measurements.values[Measurement(case.arithmetic_at(*bits), plan.samples)]
+            name = sample_name(study, job.name, plan.samples[index].pair)
+            spread[name] = max(spread.get(name, 0.0), measured["error"][index])
+    return spread
+
+
+def sample_name(study: Study, workload: str | None, pair: int) -> str:
+    name = study.pairs[pair].name
+    return f"{workload}: {name}" if len(study.workloads) > 1 else name

@@ -1,0 +1,109 @@
+"""Whether a choice holds when each uncertain constant is wrong by 30%."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from arith.errors import InputError
+from explorer.hardware.mac import MAC_CONSTANTS
+from explorer.measurements import Measurements
+from explorer.rows import evaluate_numbers, points_table
+from explorer.search.space import Space, moved
+from explorer.study.case import Case, Point
+from explorer.study.goal import first_in_order, log_scale
+from explorer.study.study import Study
+
+FACTORS = (0.7, 1.3)
+HOLDS_WITHIN = 0.01  # of the objective
+UNCERTAIN_KINDS = ("assumed", "fitted")
+_MOST_CASES = 6
+_SHIFTS = (-1, -0.3, -0.15, -0.06, -0.02, 0.02, 0.06, 0.15, 0.3, 1)  # parts of an axis's range
+
+
+def robustness(measurements: Measurements, contenders: list[Point]) -> list[dict[str, Any]]:
+    """For each moved constant, how the first contender fares against the designs near them all."""
+    study, goal = measurements.study, measurements.study.goal
+    pools: dict[Case, list[Point]] = {}
+    for contender in contenders:
+        if contender.case in pools or len(pools) < _MOST_CASES:
+            pools.setdefault(contender.case, []).extend(_nearby(study, contender))
+    points = [point for pool in pools.values() for point in pool]
+    tables = {case: points_table(measurements, pool) for case, pool in pools.items()}
+
+    def ranked(name: str | None = None, factor: float = 1.0) -> np.ndarray:
+        parts = []
+        for case, pool in pools.items():
+            numbers, table = tables[case]
+            if name in MAC_CONSTANTS:
+                value = study.mac_constants.get(name, MAC_CONSTANTS[name].value) * factor
+                numbers, table = points_table(measurements, pool, {name: value})
+            elif name is not None:
+                case, numbers = _with_constant(study, case, numbers, name, factor)
+            parts.append(goal.ranking(evaluate_numbers(study, case, table, numbers, len(pool))))
+        return np.concatenate(parts)
+
+    unmoved = ranked()
+    # A swept design may trail one between the grid's points before any constant moves.
+    allowance = HOLDS_WITHIN + _regret(unmoved)
+    trials = []
+    for name in _uncertain(study, contenders[0].case):
+        for factor in FACTORS:
+            ranking = ranked(name, factor)
+            if not np.array_equal(ranking, unmoved):
+                regret = _regret(ranking)
+                trials.append(
+                    {
+                        "constant": name,
+                        "factor": factor,
+                        "holds": bool(ranking[0, 0] == 0 and regret <= allowance),
+                        "regret": regret if ranking[0, 0] == 0 else None,
+                        "objective": goal.objectives[0].sign * ranking[0, 1],
+                        "winner": _axes(study, points[first_in_order(ranking)]),
+                    }
+                )
+    return trials
+
+
+def _regret(ranking: np.ndarray) -> float:
+    own, best = log_scale(ranking[[0, first_in_order(ranking)], 1])
+    return float(np.expm1(max(own - best, 0)))
+
+
+def _nearby(study: Study, point: Point) -> Iterator[Point]:
+    space = Space.of(study)
+    yield point
+    yield from (moved(point, step) for step in space.steps(point))
+    for coordinate in space.continuous:
+        position = coordinate.position(point.numbers[coordinate.name])
+        for shifted in dict.fromkeys(np.clip(position + np.array(_SHIFTS), 0, 1).tolist()):
+            yield moved(point, {coordinate.name: coordinate.around(shifted)[0]})
+
+
+def _uncertain(study: Study, case: Case) -> list[str]:
+    constants = case.chip.constants() | MAC_CONSTANTS
+    return [
+        name
+        for name, constant in constants.items()
+        if constant.kind in UNCERTAIN_KINDS and name not in study.mac_constants
+    ]
+
+
+def _with_constant(
+    study: Study, case: Case, numbers: Mapping[str, np.ndarray], name: str, factor: float
+) -> tuple[Case, Mapping[str, np.ndarray]]:
+    if name not in case.chip.values:
+        return case, numbers
+    try:
+        chip = case.chip.with_values({name: case.chip[name] * factor})
+    except InputError:  # only an efficiency or a share has a ceiling within reach, and it is 1
+        chip = case.chip.with_values({name: 1.0})
+    if name in numbers and name not in study.axes:  # the design inherits it from the chip
+        numbers = dict(numbers) | {name: np.full_like(numbers[name], chip[name])}
+    return replace(case, chip=chip), numbers
+
+
+def _axes(study: Study, point: Point) -> dict[str, Any]:
+    values = dict(point.case.choices) | dict(point.numbers)
+    return {name: values[name] for name, axis in study.axes.items() if len(axis.values) > 1}

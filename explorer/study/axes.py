@@ -1,0 +1,97 @@
+"""An axis of a study: a key's value, list or range, expanded to its values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from arith.errors import InputError, suggest
+
+MAX_AXIS_VALUES = 1_000_000
+DEFAULT_STEPS = 9
+_RANGE_KEYS = ("from", "to", "steps", "step")
+
+AxisKind = Literal["choice", "integer", "real"]
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The values of one column. A search enumerates a choice and follows the others' gradients."""
+
+    name: str
+    values: tuple[Any, ...]
+    kind: AxisKind = "choice"
+    geometric: bool = False
+    continuous: bool = False  # a search may stop between the values
+
+
+@dataclass(frozen=True)
+class AxisKey:
+    """How a study-file key becomes an axis. `parse` checks one value and gives its plain form."""
+
+    column: str
+    parse: Callable[[Any], Any]
+    kind: AxisKind = "choice"
+    geometric: bool = False
+
+    def read(self, written: Any) -> Axis:
+        if isinstance(written, dict):
+            values = self._expand_range(written)
+        else:
+            listed = written if isinstance(written, list) else [written]
+            if not listed:
+                raise InputError("the list is empty; give at least one value")
+            values = [self.parse(value) for value in listed]
+        continuous = self.kind == "real" and isinstance(written, dict)
+        distinct = tuple(dict.fromkeys(values))
+        return Axis(self.column, distinct, self.kind, self.geometric, continuous)
+
+    def _expand_range(self, written: dict[str, Any]) -> list[Any]:
+        for key in written:
+            if key not in _RANGE_KEYS:
+                raise InputError(f"a range has no key {key!r}. {suggest(key, _RANGE_KEYS)}")
+        if "from" not in written or "to" not in written:
+            raise InputError("a range needs both ends: { from = ..., to = ... }")
+        if "steps" in written and "step" in written:
+            raise InputError("give `steps` (how many values) or `step` (their distance), not both")
+        low, high = self.parse(written["from"]), self.parse(written["to"])
+        if not all(type(end) in (int, float) for end in (low, high)):
+            raise InputError("only numbers make a range; write a list such as [a, b]")
+        if low > high:
+            raise InputError(
+                f"the range is reversed: from = {written['from']!r} is above "
+                f"to = {written['to']!r}; swap them"
+            )
+        whole = isinstance(low, int) and isinstance(high, int)
+        if "step" in written or (whole and "steps" not in written):
+            step = (whole_number if whole else self.parse)(written.get("step", 1))
+            if step <= 0:
+                raise InputError(f"step must be positive, not {written['step']!r}")
+            points = low + step * np.arange(_checked_count(int((high - low) / step + 1e-9) + 1))
+        else:
+            steps = _checked_count(whole_number(written.get("steps", DEFAULT_STEPS)))
+            if steps < (2 if low < high else 1):
+                raise InputError(f"steps = {steps} cannot hold both ends; give 2 or more")
+            points = (np.geomspace if self.geometric and low > 0 else np.linspace)(low, high, steps)
+        # Twelve digits drop the noise of the spacing, so that 2 MiB is not 2097151.9999999995.
+        return [round(point) if whole else float(f"{point:.12g}") for point in points.tolist()]
+
+
+def _checked_count(count: int) -> int:
+    if count > MAX_AXIS_VALUES:
+        raise InputError(
+            f"the range has {count:,} values, past the limit of {MAX_AXIS_VALUES:,}; use fewer "
+            "steps, or --method search, which moves freely between the ends"
+        )
+    return count
+
+
+def whole_number(value: Any) -> int:
+    """13, 13.0 or "13" as an int."""
+    try:
+        if not isinstance(value, bool) and float(value) == int(float(value)):
+            return int(float(value))
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(f"{value!r} is not a whole number")

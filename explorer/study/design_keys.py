@@ -1,0 +1,107 @@
+"""The keys of `[design]`, and the column that each one fills."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from arith.errors import InputError
+from arith.formats import canonical
+from arith.modes import rounding_mode
+from explorer import quantities
+from explorer.study.axes import AxisKey, whole_number
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str) or not value:
+        raise InputError(f"{value!r} is not a name; write it in quotes")
+    return value
+
+
+def _word(value: Any) -> str:
+    return text(value).lower()
+
+
+def _rounding(value: Any) -> str:
+    return rounding_mode(text(value), "rounding")
+
+
+def _inputs(value: Any) -> str:
+    """A format, or the formats of a and b as "e4m3*e5m2"."""
+    names = [canonical(text(name)) for name in _halves(value)]
+    if len(names) not in (1, 2):
+        raise InputError(f'{value!r} is neither a format nor a pair such as "e4m3*e5m2"')
+    return "*".join(dict.fromkeys(names))
+
+
+def _halves(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else text(value).split("*")
+
+
+def _flag(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{value!r} is not true or false")
+    return value
+
+
+def _checked(
+    parse: Callable[[Any], Any], allowed: Callable[[Any], bool], wanted: str
+) -> Callable[[Any], Any]:
+    def parse_and_check(value: Any) -> Any:
+        parsed = parse(value)
+        if not allowed(parsed):
+            raise InputError(f"{value!r} is out of range; it must be {wanted}")
+        return parsed
+
+    return parse_and_check
+
+
+def _quantity(column: str, dimension: quantities.Dimension, least: float, most: float) -> AxisKey:
+    # The floor catches a forgotten unit: `sram = 64` would be 64 bytes.
+    parse = _checked(
+        partial(quantities.parse_quantity, dimension=dimension),
+        lambda value: least <= value <= most,
+        f'from {least:g} to {most:g} as {column}; write it with its unit, as "{dimension.example}"',
+    )
+    return AxisKey(column, parse, "real", geometric=True)
+
+
+def _share(column: str) -> AxisKey:
+    parse = _checked(
+        lambda value: quantities.parse_number(str(value)), lambda v: 0 <= v <= 1, "from 0 to 1"
+    )
+    return AxisKey(column, parse, "real")
+
+
+# Keys that go to `Unit.replace`.
+UNIT_KEYS = {
+    "length": AxisKey("length", whole_number, geometric=True),
+    "frac_bits": AxisKey("frac_bits", whole_number, "integer"),
+    "align_rounding": AxisKey("align_rounding", _rounding),
+    "output": AxisKey("output", lambda value: canonical(text(value))),
+    "output_bits": AxisKey("output_bits", whole_number, "integer"),
+    "output_rounding": AxisKey("output_rounding", _rounding),
+    "zero_exponent": AxisKey("zero_exponent", whole_number),
+    "flush_subnormals": AxisKey("flush_subnormals", _flag),
+}
+# Keys whose columns are fields of `hardware.Design`.
+HARDWARE_KEYS = {
+    "sram": _quantity("sram_bytes", quantities.BYTES, 1024, 1e13),
+    "bandwidth": _quantity("bandwidth_bytes_per_s", quantities.BYTES_PER_S, 1e6, 1e18),
+    "die_area": _quantity("die_area_mm2", quantities.AREA_MM2, 0.01, 1e6),
+    "capacity": _quantity("capacity_bytes", quantities.BYTES, 2**20, 1e16),
+    "power_limit": _quantity("power_limit_w", quantities.POWER_W, 1e-3, 1e7),
+    "sram_weight_share": _share("sram_weight_share"),
+    "sram_kv_share": _share("sram_kv_share"),
+}
+DESIGN_KEYS = {
+    "base": AxisKey("base", text),
+    "unit": AxisKey("unit", _word),
+    "inputs": AxisKey("inputs", _inputs),
+    **UNIT_KEYS,
+    "promote_every": AxisKey(
+        "promote_every", _checked(whole_number, lambda n: n >= 0, "0 or more"), geometric=True
+    ),
+    **HARDWARE_KEYS,
+}
+HARDWARE_COLUMNS = tuple(key.column for key in HARDWARE_KEYS.values())
+BIT_COLUMNS = ("frac_bits", "output_bits")

@@ -1,0 +1,165 @@
+"""A study's objectives and constraints, and how rows compare under them."""
+
+import operator
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from arith.errors import InputError
+from explorer import quantities
+
+Columns = Mapping[str, Any]
+
+_COMPARISONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.gt}
+_CONSTRAINT = re.compile(r"([^<>=]+?)\s*(<=|>=|<|>)\s*([^<>=]+)")
+_DIMENSION_BY_SUFFIX = {
+    "_bytes": quantities.BYTES,
+    "_bytes_per_s": quantities.BYTES_PER_S,
+    "_mm2": quantities.AREA_MM2,
+    "_w": quantities.POWER_W,
+    "_flops": quantities.FLOPS,
+}
+_TINY = 1e-15  # below every metric's meaningful size
+_HUGE = 1e20
+
+
+def log_scale(values: Any, xp: Any = np) -> Any:
+    """A signed logarithm on which a difference of 0.01 is 1%, finite at zero and infinity."""
+    return xp.sign(values) * xp.log1p(xp.minimum(xp.abs(values), _HUGE) / _TINY)
+
+
+@dataclass(frozen=True)
+class Objective:
+    metric: str
+    sign: int  # 1 to minimise, -1 to maximise
+
+
+@dataclass(frozen=True)
+class Constraint:
+    metric: str
+    op: str
+    limit: float
+
+    def __str__(self) -> str:
+        return f"{self.metric} {self.op} {self.limit:g}"
+
+    @property
+    def sign(self) -> int:
+        """1 for an upper limit, -1 for a lower one."""
+        return 1 if self.op.startswith("<") else -1
+
+    def compare(self, values: Any) -> Any:
+        return _COMPARISONS[self.op](values, self.limit)
+
+    def holds(self, columns: Columns) -> np.ndarray:
+        return self.compare(np.asarray(columns[self.metric], np.float64))
+
+    def excess(self, columns: Columns) -> np.ndarray:
+        """How far past the limit each row is, on the log scale; negative within it."""
+        values = np.asarray(columns[self.metric], np.float64)
+        excess = self.sign * (log_scale(values) - log_scale(self.limit))
+        return np.nan_to_num(excess, nan=float(log_scale(_HUGE)))
+
+
+BUILDABLE = (
+    Constraint("area_use", "<", 1.0),
+    # The slack lets a design sit on a limit that float32 cannot hold exactly.
+    Constraint("bandwidth_use", "<=", 1 + 2**-20),
+    Constraint("memory_use", "<=", 1 + 2**-20),
+    Constraint("sram_use", "<", 1.0),
+    Constraint("static_power_use", "<", 1.0),
+)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What to optimise. With several objectives, the first picks the best of the front."""
+
+    objectives: tuple[Objective, ...]
+    constraints: tuple[Constraint, ...] = ()
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(term.metric for term in self._terms))
+
+    @property
+    def ranking_columns(self) -> list[str]:
+        """All that the methods below read."""
+        return [*self.metrics, *(limit.metric for limit in BUILDABLE), "joules_per_token"]
+
+    @property
+    def _terms(self) -> tuple[Objective | Constraint, ...]:
+        return (*self.objectives, *self.constraints)
+
+    def met(self, columns: Columns) -> np.ndarray:
+        """Whether each row is feasible and within the constraints."""
+        return np.all([limit.holds(columns) for limit in BUILDABLE + self.constraints], axis=0)
+
+    def shortfall(self, columns: Columns) -> np.ndarray:
+        """0 for rows that meet the goal. An infeasible row is further off than any other."""
+
+        def summed(limits: tuple[Constraint, ...]) -> Any:
+            return sum(
+                np.where(limit.holds(columns), 0, np.maximum(limit.excess(columns), 0) + 1e-9)
+                for limit in limits
+            )
+
+        unbuildable = summed(BUILDABLE)
+        return summed(self.constraints) + np.where(unbuildable > 0, 1e3 * (1 + unbuildable), 0)
+
+    def costs(self, columns: Columns, *, objectives_only: bool = False) -> np.ndarray:
+        """[rows, terms], lower being better: the objectives, then the constrained metrics."""
+        terms = self.objectives if objectives_only else self._terms
+        directions = dict.fromkeys((term.metric, term.sign) for term in terms)
+        stacked = np.stack([sign * np.asarray(columns[name]) for name, sign in directions], axis=-1)
+        return np.where(np.isnan(stacked), np.inf, stacked)
+
+    def ranking(self, columns: Columns) -> np.ndarray:
+        """[rows, keys] in lexicographic order of merit; energy settles ties."""
+        objectives, limited = np.hsplit(self.costs(columns), [len(self.objectives)])
+        energy = columns["joules_per_token"]
+        return np.column_stack([self.shortfall(columns), objectives, energy, limited])
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "objectives": [objective.metric for objective in self.objectives],
+            "maximize": [term.metric for term in self.objectives if term.sign < 0],
+            "minimize": [term.metric for term in self.objectives if term.sign > 0],
+            "subject_to": [vars(constraint) for constraint in self.constraints],
+        }
+
+
+def first_in_order(keys: np.ndarray) -> int:
+    """The index of the lexicographically least row, in linear time."""
+    rows = np.arange(len(keys))
+    for column in np.nan_to_num(keys, nan=np.inf).T:
+        rows = rows[column[rows] == column[rows].min()]
+    return int(rows[0])
+
+
+def metric_name(text: str) -> str:
+    """A metric as the table names it; `abs(bias)` is the column `abs_bias`."""
+    name = text.strip()
+    if magnitude := re.fullmatch(r"abs\(\s*(.*?)\s*\)|\|\s*(.*?)\s*\|", name, re.IGNORECASE):
+        workload, dot, metric = (magnitude[1] or magnitude[2] or "").rpartition(".")
+        return f"{workload}{dot}abs_{metric.lower()}"
+    workload, dot, metric = name.rpartition(".")
+    return f"{workload}{dot}{metric.lower()}"
+
+
+def parse_constraint(text: str) -> Constraint:
+    """
+    >>> print(parse_constraint("power_w < 0.6 kW"))
+    power_w < 600
+    """
+    match = _CONSTRAINT.fullmatch(text.replace("≤", "<=").replace("≥", ">=").strip())
+    if match is None:
+        raise InputError(f'{text!r} is not a constraint; write one such as "error <= 1e-3"')
+    metric = metric_name(match[1])
+    for suffix, dimension in _DIMENSION_BY_SUFFIX.items():
+        if metric.endswith(suffix) and "_per_mm2" not in metric and "_per_w" not in metric:
+            return Constraint(metric, match[2], quantities.parse_quantity(match[3], dimension))
+    return Constraint(metric, match[2], quantities.parse_number(match[3]))

@@ -1,0 +1,120 @@
+"""The study file's fixed tables, and messages for what Pydantic finds wrong in any table."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, BeforeValidator, Field, StrictInt, ValidationError
+
+from arith.errors import InputError, suggest
+from explorer.kinds.base import Keys
+from workloads.transformer.compare import FEWEST_TOKENS
+
+FORMAT = 1
+SAMPLE = "smollm2-135m"
+
+Table = TypeVar("Table", bound=BaseModel)
+Seed = Annotated[StrictInt, Field(ge=0, lt=2**31)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+
+
+class AccuracySection(Keys):
+    tensors: str = SAMPLE
+    scaling: Literal["none", "tensor", "row", "block"] = "row"
+    k: Annotated[StrictInt, Field(ge=1)] | None = None
+    seed: Seed = 0
+
+
+class GoalSection(Keys):
+    maximize: Texts = ()
+    minimize: Texts = ()
+    subject_to: Texts = ()
+    combine: Literal["weighted", "worst"] = "weighted"
+
+
+class SearchSection(Keys):
+    starts: int = Field(16, ge=1, le=4096)
+    front_points: int = Field(36, ge=2, le=1024)
+
+
+class ConfirmSection(Keys):
+    model: str = "HuggingFaceTB/SmolLM2-135M"
+    text: str | None = None
+    tokens: int = Field(512, ge=FEWEST_TOKENS)
+
+
+class WorkloadLabel(Keys):
+    kind: str = "llm"
+    name: str | None = Field(None, min_length=1, max_length=200)
+    weight: float = Field(1.0, gt=0)
+
+
+class StudyFile(Keys):
+    """The top level. `workload`, `design` and `constants` have keys that depend on the study."""
+
+    format: StrictInt = FORMAT
+    name: str | None = None
+    seed: Seed = 0
+    accuracy: dict[str, Any] = Field(default_factory=dict)
+    workload: Annotated[
+        list[dict[str, Any]],
+        BeforeValidator(lambda v: [v] if isinstance(v, dict) else v),
+        Field(min_length=1),
+    ]
+    design: dict[str, Any] = Field(default_factory=dict)
+    constants: dict[str, Any] = Field(default_factory=dict)
+    goal: dict[str, Any] = Field(default_factory=dict)
+    search: dict[str, Any] = Field(default_factory=dict)
+    confirm: dict[str, Any] | None = None
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Put the place in front of the message of any `InputError` raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def validate(table: type[Table], written: Mapping[str, Any], **context: Any) -> Table:
+    """The table as a model, with choices in any letter case and a plain message for a fault."""
+    check_keys(written, table.model_fields)
+    values = {key: plain_choice(table, key, value) for key, value in written.items()}
+    try:
+        return table.model_validate(values, context=context)
+    except ValidationError as error:
+        raise InputError(_explain(table, error.errors()[0])) from None
+
+
+def check_keys(written: Mapping[str, Any], known: Mapping[str, Any]) -> None:
+    for key in written:
+        if key not in known:
+            raise InputError(f"unknown key {key!r}. {suggest(key, known)}")
+
+
+def plain_choice(table: type[BaseModel], key: str, value: Any) -> Any:
+    """The value in lower case, if the key takes one of a few fixed words."""
+    is_word = isinstance(value, str) and _words(table.model_fields[key].annotation)
+    return value.lower() if is_word else value
+
+
+def _words(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return [word for word in get_args(annotation) if isinstance(word, str)]
+    return [word for part in get_args(annotation) for word in _words(part)]
+
+
+def _explain(table: type[BaseModel], fault: Any) -> str:
+    key = str(fault["loc"][0]) if fault["loc"] else None
+    if fault["type"] == "missing":
+        return f"the key {key!r} is missing; add it"
+    if fault["type"] == "value_error":
+        reason = str(fault["ctx"]["error"])
+        return f"{key}: {reason}" if key else reason
+    if fault["type"] == "literal_error" and (
+        words := _words(table.model_fields[str(key)].annotation)
+    ):
+        return f"{key}: {fault['input']!r} is unknown. {suggest(str(fault['input']), words)}"
+    reason = fault["msg"].replace("Input should", "it should").replace("dictionary", "table")
+    return f"{key}: {fault['input']!r} is not allowed: {reason}"

@@ -1,0 +1,1 @@
+"""Evaluating every design of a grid, in chunks that survive a crash."""

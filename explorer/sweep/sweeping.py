@@ -1,0 +1,117 @@
+"""The sweep: emulate, evaluate every chunk, then rank the rows and write the table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from explorer.measurements import Measurements, Runner
+from explorer.progress import Progress
+from explorer.results import Row
+from explorer.rows import row_from, table_columns
+from explorer.study.case import Case, Point
+from explorer.study.goal import first_in_order
+from explorer.study.study import Study
+from explorer.sweep.chunk_store import ChunkStore
+from explorer.sweep.grid import Chunk, cut, evaluate_chunk
+from explorer.sweep.pareto import RunningFront
+from explorer.tables import Table, memory_table, write_table
+from explorer.tabulating import needed, study_knots, tabulate
+
+
+@dataclass(frozen=True)
+class SweepOutcome:
+    table: Table
+    contenders: list[Point]  # each case's best design, or its nearest; the winner first
+    best_row: Row
+    overflowed: bool  # some design's error is not finite
+
+
+def sweep(
+    measurements: Measurements,
+    store: ChunkStore,
+    table_path: Path | None,
+    runner: Runner,
+    progress: Progress,
+) -> SweepOutcome:
+    study = measurements.study
+    knots = {case: study_knots(study, case) for case in study.cases()}
+    wanted = dict.fromkeys(each for case in knots for each in needed(study, case, knots[case]))
+    measurements.take_all(wanted, runner, progress.stage("Emulating", len(wanted)))
+    chunks = [
+        chunk
+        for case in knots
+        for chunk in cut(study, case, tabulate(measurements, case, knots[case]))
+    ]
+
+    missing = [number for number in range(len(chunks)) if not store.has(number)]
+    advance = progress.stage("Sweeping", len(chunks), done=len(chunks) - len(missing))
+    for index, columns in runner(evaluate_chunk, study, [chunks[number] for number in missing]):
+        store.save(missing[index], columns)
+        advance()
+
+    survey = _survey(study, chunks, store)
+    rows = _table_chunks(study, chunks, store, survey, progress)
+    table = memory_table(rows) if table_path is None else write_table(table_path, rows)
+    contenders: dict[Case, Point] = {}
+    for leader in survey.leaders:
+        contenders.setdefault(leader.point.case, leader.point)
+    best = survey.leaders[0]
+    best_row = row_from(study, best.point.case, store.load(best.chunk), best.row_in_chunk)
+    best_row["pareto"] = best.row in survey.front
+    return SweepOutcome(table, list(contenders.values()), best_row, survey.overflowed)
+
+
+class _Leader(NamedTuple):
+    """A chunk's best row."""
+
+    ranking: list[float]
+    row: int
+    chunk: int
+    row_in_chunk: int
+    point: Point
+
+
+class _Survey(NamedTuple):
+    """What only a pass over all the chunks can tell."""
+
+    front: np.ndarray  # row numbers
+    leaders: list[_Leader]  # the best first
+    names: set[str]  # of the columns that any chunk has
+    overflowed: bool
+
+
+def _survey(study: Study, chunks: list[Chunk], store: ChunkStore) -> _Survey:
+    front, leaders, offset, overflowed = RunningFront(), [], 0, False
+    names: set[str] = set()
+    for number, chunk in enumerate(chunks):
+        columns, case = store.load(number), study.case(chunk.choices)
+        feasible = np.flatnonzero(columns["reason"] == 0)
+        front.add(offset + feasible, study.goal.costs(columns)[feasible])
+        ranking = study.goal.ranking(columns)
+        row = first_in_order(ranking)
+        point = Point(case, {name: float(columns[name][row]) for name in case.numbers})
+        leaders.append(_Leader(ranking[row].tolist(), offset + row, number, row, point))
+        overflowed |= not np.isfinite(columns.get("error", 0)).all()
+        names |= set(columns)
+        offset += chunk.stop - chunk.start
+    return _Survey(front.row_numbers(), sorted(leaders), names, overflowed)
+
+
+def _table_chunks(
+    study: Study, chunks: list[Chunk], store: ChunkStore, survey: _Survey, progress: Progress
+) -> Iterator[dict[str, Any]]:
+    advance, offset = progress.stage("Writing", len(chunks)), 0
+    for number, chunk in enumerate(chunks):
+        count = chunk.stop - chunk.start
+        pareto = np.zeros(count, bool)
+        low, high = np.searchsorted(survey.front, [offset, offset + count])
+        pareto[survey.front[low:high] - offset] = True
+        columns = dict.fromkeys(survey.names, np.full(count, np.nan, np.float32)) | store.load(
+            number
+        )
+        yield table_columns(study, study.case(chunk.choices), columns) | {"pareto": pareto}
+        offset += count
+        advance()
