@@ -1,7 +1,9 @@
 """Bit-exact emulation of matrix-multiply units, in JAX."""
 
 from arith.errors import InputError
+from arith.explaining import Explanation, explain
 from arith.formats import Format, number_format
+from arith.probing import ProbeResult, probe
 from arith.products import dot, matmul
 from arith.quantizing import quantize, quantize_blocks
 from arith.table import Instruction, instruction, instructions, unit
@@ -18,6 +20,7 @@ from arith.units import (
 
 __all__ = [
     "ExactDot",
+    "Explanation",
     "FmaChain",
     "Format",
     "FusedDot",
@@ -26,13 +29,16 @@ __all__ = [
     "Instruction",
     "LoweredDot",
     "MulAddTree",
+    "ProbeResult",
     "TwoStageDot",
     "Unit",
     "dot",
+    "explain",
     "instruction",
     "instructions",
     "matmul",
     "number_format",
+    "probe",
     "quantize",
     "quantize_blocks",
     "unit",

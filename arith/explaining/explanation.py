@@ -1,0 +1,134 @@
+"""`explain`: checking what users give, and following it through the unit's steps."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from arith.errors import InputError
+from arith.explaining.ledger import Entry, Ledger, Product, difference, exact_sum, product
+from arith.explaining.rationals import Number, to_operand
+from arith.explaining.steps import format_of_c, run_steps
+from arith.formats import FP32, FP64, Format, number_format
+from arith.units.base import Unit, whole_number
+
+MAX_PRODUCTS = 65536
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """How a unit came to its result.
+
+    Attributes:
+        result: what `dot` gives, bit for bit.
+        exact: c + sum(a * b) of the operands as given, a Fraction unless it is infinite or NaN.
+        entries: every operation on a term that is not zero, in order.
+    """
+
+    result: float
+    exact: Number
+    entries: tuple[Entry, ...]
+
+    @property
+    def error(self) -> Number:
+        """result - exact. Where all is finite, the entries' errors add up to it."""
+        return difference(self.result, self.exact)
+
+    @property
+    def losses(self) -> tuple[Entry, ...]:
+        """The entries that changed their term."""
+        return tuple(entry for entry in self.entries if entry.error)
+
+
+def explain(
+    unit: Unit,
+    a: Any,
+    b: Any,
+    c: Any = 0.0,
+    *,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    promote_every: int = 0,
+) -> Explanation:
+    """Follow one dot product through a unit, in exact rationals.
+
+    The arguments are `dot`'s, with a and b of shape [K]. Scales are for block-scaled units only.
+
+    >>> import arith
+    >>> (loss,) = explain(arith.unit("hopper", "e4m3"), [256, 0.125], [256, 1]).losses
+    >>> loss.stage, loss.term, loss.rule, float(loss.error)
+    ('alignment', 'a[1]*b[1]', 'rz at 2^3', -0.125)
+    """
+    _check_unit(unit)
+    interval = whole_number("promote_every", promote_every, 0, 2**30)
+    interval += -interval % unit.length
+    given = _factors(unit, a, b, scale_a, scale_b)
+    addend = _numbers("c", c, rank=0).item()
+    scale_formats = [number_format(unit.scale)] * 2 if unit.scale else []
+    formats = [*unit.input_formats, *scale_formats]
+
+    ledger = Ledger()
+    terms = [product(f"a[{i}]*b[{i}]", factors, formats) for i, factors in enumerate(given)]
+    exact = exact_sum([addend, *(term.value for term in terms)])
+    terms = [_on_grid(ledger, term, formats) for term in terms]
+    wide = FP64 if unit.output == "fp64" else FP32
+    c_format = wide if interval else format_of_c(unit)
+    result = float(_on_grid(ledger, product("c", (addend,), [c_format]), [c_format]).value)
+    if interval:
+        for start in range(0, len(terms), interval):
+            run = terms[start : start + interval]
+            partial = run_steps(ledger, unit, run, 0.0, unit.output_format)
+            result = ledger.add("promotion", "accumulator + sum", result, partial, wide)
+    else:
+        result = run_steps(ledger, unit, terms, result, c_format)
+    return Explanation(result, exact, tuple(ledger.entries))
+
+
+def _check_unit(unit: Unit) -> None:
+    if not isinstance(unit, Unit):
+        raise InputError(f"Expected a unit, such as arith.unit('hopper', 'e4m3'); got {unit!r}.")
+    if unit.stochastic:
+        raise InputError("Stochastic rounding has no one trace. Explain its rd and ru twins.")
+    for key, value in unit.parameters().items():
+        if key.endswith("_bits") and not isinstance(value, int):
+            raise InputError(f"A trace needs a whole number for {key}; got {value!r}.")
+
+
+def _factors(unit: Unit, a: Any, b: Any, scale_a: Any, scale_b: Any) -> list[tuple[float, ...]]:
+    """Each product's factors: a, b, and the two scales where the unit has them."""
+    columns = [_numbers("a", a, rank=1), _numbers("b", b, rank=1)]
+    k = len(columns[0])
+    if k != len(columns[1]) or not 1 <= k <= MAX_PRODUCTS:
+        raise InputError(
+            f"a and b need the same number of values, from 1 to {MAX_PRODUCTS}; "
+            f"got {k} and {len(columns[1])}."
+        )
+    for name, scales in (("scale_a", scale_a), ("scale_b", scale_b)):
+        if unit.block:
+            blocks = math.ceil(k / unit.block)
+            if scales is None or np.shape(scales) != (blocks,):
+                raise InputError(f"{name} needs {blocks} value(s), one for {unit.block} products.")
+            columns.append(np.repeat(_numbers(name, scales, rank=1), unit.block)[:k])
+        elif scales is not None:
+            raise InputError(f"This {unit.family} unit has no block scales. Leave {name} out.")
+    return list(map(tuple, np.stack(columns, axis=1).tolist()))
+
+
+def _numbers(name: str, x: Any, rank: int) -> np.ndarray:
+    try:
+        array = np.asarray(x).astype(np.float64, casting="same_kind")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold real numbers: {error}") from error
+    if array.ndim != rank:
+        wanted = "a list of numbers" if rank else "one number"
+        raise InputError(f"A trace is of one output, so {name} is {wanted}; got {array.shape}.")
+    return array
+
+
+def _on_grid(ledger: Ledger, term: Product, formats: list[Format]) -> Product:
+    rounded = product(term.name, tuple(map(to_operand, term.factors, formats)), formats)
+    if difference(rounded.value, term.value):
+        names = ", ".join(dict.fromkeys(fmt.name for fmt in formats))
+        ledger.note("input rounding", term.name, term.value, rounded.value, f"to {names}")
+    return rounded

@@ -1,0 +1,95 @@
+"""Rounding of exact rationals on the host, and writing them down."""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from functools import cache
+
+from arith.formats import Format
+
+# A Fraction, or a float, which also carries infinities, NaN and the sign of zero.
+Number = Fraction | float
+
+_TO_WHOLE: dict[str, Callable[[Fraction], int]] = {
+    "rz": math.trunc,
+    "rne": round,
+    "rd": math.floor,
+    "ru": math.ceil,
+}
+_LONGEST_DECIMAL = 14
+
+
+def is_special(x: Number) -> bool:
+    return isinstance(x, float) and not math.isfinite(x)
+
+
+def same_bits(x: float, y: float) -> bool:
+    """The sign of zero counts, and any NaN equals any NaN."""
+    return float(x).hex() == float(y).hex()
+
+
+def exponent_in(fmt: Format, x: Number) -> int:
+    """floor(log2|x|) of a binary fraction, but at least the format's least normal exponent."""
+    if not x:
+        return fmt.min_exponent
+    numerator, denominator = x.as_integer_ratio()
+    return max(numerator.bit_length() - denominator.bit_length(), fmt.min_exponent)
+
+
+def to_multiple(x: Fraction, position: int, mode: str) -> Fraction:
+    """x rounded to a multiple of 2^position."""
+    if not x or _lowest_bit(x) >= position:
+        return x
+    quantum = _power_of_two(position)
+    return _TO_WHOLE[mode](x / quantum) * quantum
+
+
+def to_float(x: Fraction, fmt: Format, mode: str, bits: int) -> float:
+    """x with `bits` fraction bits. Past the format's range it is infinite, in every mode."""
+    kept = to_multiple(x, exponent_in(fmt, x) - bits, mode)
+    size = math.inf if exponent_in(fmt, kept) > fmt.max_exponent else abs(float(kept))
+    return -size if x.numerator < 0 else size
+
+
+def to_operand(x: float, fmt: Format) -> float:
+    """x on an input format's grid: by RNE, but TF32 is cut, and FP8 and below saturate."""
+    if not x or is_special(x):
+        return x
+    rounded = to_float(Fraction(x), fmt, "rz" if fmt.name == "tf32" else "rne", fmt.mantissa_bits)
+    return rounded if fmt.has_infinity else math.copysign(min(abs(rounded), fmt.max_value), x)
+
+
+def written(x: Number) -> str:
+    """x without rounding: in decimal where that is short, else as a sum or a hexadecimal float.
+
+    >>> [written(x) for x in (-0.375, 2.0**-40, 2.0**23 - 2.0**-20, 0.1)]
+    ['-0.375', '2^-40', '2^23 - 2^-20', '0x1.999999999999ap-4']
+    """
+    if not x or is_special(x):
+        return f"{float(x):g}"
+    sign, size = "-" if x < 0 else "", abs(Fraction(x))
+    low = _lowest_bit(size)
+    odd = int(size / _power_of_two(low))
+    places = max(-low, 0)
+    whole, part = divmod(int(size * 10**places), 10**places)
+    decimal = f"{whole}.{part:0{places}}" if places else str(whole)
+    top = low + odd.bit_length() - 1
+    if len(decimal) <= _LONGEST_DECIMAL:
+        return sign + decimal
+    if odd == 1:
+        return f"{sign}2^{low}"
+    if (odd - 1).bit_count() == 1:
+        return f"{sign}2^{top} {sign or '+'} 2^{low}"
+    if (odd + 1).bit_count() == 1:
+        return f"{sign}2^{top + 1} {'+' if sign else '-'} 2^{low}"
+    return f"{sign}0x1.{f'{odd << (low - top) % 4:x}'[1:]}p{top:+}"
+
+
+def _lowest_bit(x: Fraction) -> int:
+    numerator, denominator = x.as_integer_ratio()
+    return (numerator & -numerator).bit_length() - denominator.bit_length()
+
+
+@cache
+def _power_of_two(exponent: int) -> Fraction:
+    return Fraction(2) ** exponent

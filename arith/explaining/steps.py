@@ -1,0 +1,180 @@
+"""One step of each family: `length` products and c go in, and the next c comes out."""
+
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any
+
+from arith.explaining.ledger import Ledger, Product, exact_sum, product
+from arith.explaining.rationals import Number, exponent_in, is_special
+from arith.formats import FORMATS, FP32, Format, number_format
+from arith.units import (
+    ExactDot,
+    FmaChain,
+    FusedDot,
+    GroupedDot,
+    LoweredDot,
+    MulAddTree,
+    TwoStageDot,
+    Unit,
+)
+from arith.units.fused import AlignedDot
+
+Products = Sequence[Product]
+
+_FP16 = FORMATS["fp16"]
+# What a TR-FDPA keeps beyond F: of its products' sum, and of its total.
+_SUM_EXTRA_BITS, _TOTAL_EXTRA_BITS = 8, 7
+
+
+def format_of_c(unit: Unit) -> Format:
+    return number_format(getattr(unit, "addend", None) or unit.output)
+
+
+def run_steps(ledger: Ledger, unit: Unit, products: Products, c: float, fmt: Format) -> float:
+    """The unit's result for a c on the grid of `fmt`. A short last step is filled with zeros."""
+    zero = product("padding", (0.0, 0.0), unit.input_formats)
+    products = [*products, *[zero] * (-len(products) % unit.length)]
+    if isinstance(unit, MulAddTree) and unit.flush_subnormals:
+        c = ledger.flush("input flush", "c", c, fmt) + 0.0
+    for start in range(0, len(products), unit.length):
+        ledger.step += 1
+        addend = product("sum so far" if start else "c", (c,), [fmt])
+        c = _STEPS[type(unit)](ledger, unit, products[start : start + unit.length], addend)
+        fmt = unit.output_format
+    return c
+
+
+def _output(ledger: Ledger, unit: AlignedDot | ExactDot | TwoStageDot, total: Number) -> float:
+    fmt, mode = unit.output_format, unit.output_rounding
+    return ledger.round("output rounding", "sum", total, fmt, mode, unit.output_bits)
+
+
+def _special_sum(terms: Products) -> Number | None:
+    specials = [term.value for term in terms if is_special(term.value)]
+    return exact_sum(specials) if specials else None
+
+
+def _fused(ledger: Ledger, unit: AlignedDot, products: Products, c: Product) -> float:
+    terms = [*products, c]
+    if (special := _special_sum(terms)) is not None:
+        return _output(ledger, unit, special)
+    live = [term for term in terms if term.value]
+    exponents = [unit.zero_exponent if term.is_zero else term.exponent for term in terms]
+    position = max((e for e in exponents if e is not None), default=0) - unit.frac_bits
+    kept = [ledger.align(term.name, term.value, position, unit.align_rounding) for term in live]
+    return _output(ledger, unit, sum(kept, Fraction(0))) + 0.0  # a zero result is +0
+
+
+def _grouped(ledger: Ledger, unit: GroupedDot, products: Products, c: Product) -> float:
+    groups = []
+    for start in range(0, unit.length, unit.group):
+        group = products[start : start + unit.group]
+        total = exact_sum(term.value for term in group)
+        if is_special(total) or any(term.value for term in group):
+            scales = product("scales", group[0].factors[2:], [number_format(str(unit.scale))] * 2)
+            name = f"{unit.group} products from {group[0].name}"
+            groups.append(scales._replace(name=name, value=total))
+        else:
+            groups.append(group[0])
+    return _fused(ledger, unit, groups, c)
+
+
+def _lowered(ledger: Ledger, unit: LoweredDot, products: Products, c: Product) -> float:
+    widened = [product(p.name, p.factors, [_FP16, _FP16]) if p.value else p for p in products]
+    partial = 0.0
+    for half in (0, 1):
+        chosen = [term for index, term in enumerate(widened) if index // 2 % 2 == half]
+        carried = product("first half", (partial,), [unit.output_format])
+        partial = _fused(ledger, unit, chosen, carried)
+    return ledger.add("output rounding", f"sum + {c.name}", partial, c.value, unit.output_format)
+
+
+def _two_stage(ledger: Ledger, unit: TwoStageDot, products: Products, c: Product) -> float:
+    products = [_overflowed(ledger, term) for term in products]
+    if (special := _special_sum([*products, c])) is not None:
+        return _output(ledger, unit, special)
+    bits, mode = unit.frac_bits, unit.align_rounding
+    c_exponent = c.exponent if c.value else unit.output_format.min_exponent
+    top = max([c_exponent, *(term.exponent for term in products if term.value)])
+    position = top - bits - _SUM_EXTRA_BITS
+    total = ledger.align("products", _sum_of_lanes(ledger, unit, products), position, mode)
+    if unit.lanes == 2 and c_exponent < top - bits - 1:
+        ledger.note("alignment", c.name, c.value, 0.0, f"dropped below 2^{top - bits - 1}")
+    else:
+        total += ledger.align(c.name, c.value, top - bits, mode)
+    position = exponent_in(unit.output_format, total) - bits - _TOTAL_EXTRA_BITS
+    return _output(ledger, unit, ledger.align("sum", total, position, mode))
+
+
+def _overflowed(ledger: Ledger, term: Product) -> Product:
+    if not term.value or is_special(term.value) or abs(math.prod(term.factors)) < 2.0**128:
+        return term
+    infinity = math.copysign(math.inf, term.value)
+    ledger.note("overflow", term.name, term.value, infinity, "past fp32's range")
+    return term._replace(value=infinity)
+
+
+def _sum_of_lanes(ledger: Ledger, unit: TwoStageDot, products: Products) -> Fraction:
+    lanes = []
+    for lane, name in zip(range(unit.lanes), ("even products", "odd products"), strict=False):
+        if live := [term for term in products[lane :: unit.lanes] if term.value]:
+            position = max(term.exponent for term in live) - unit.frac_bits
+            kept = [ledger.align(term.name, term.value, position, "rz") for term in live]
+            lanes.append((name, sum(kept, Fraction(0)), position))
+    if len(lanes) < 2:
+        return lanes[0][1] if lanes else Fraction(0)
+    coarser = max(position for _, _, position in lanes)
+    kept = [ledger.align(name, total, coarser, unit.align_rounding) for name, total, _ in lanes]
+    return sum(kept, Fraction(0))
+
+
+def _exact(ledger: Ledger, unit: ExactDot, products: Products, c: Product) -> float:
+    return _output(ledger, unit, exact_sum(term.value for term in [*products, c]))
+
+
+def _fma(ledger: Ledger, unit: FmaChain, products: Products, c: Product) -> float:
+    (term,) = products
+    name = f"{c.name} + {term.name}"
+    return ledger.add("output rounding", name, c.value, term.value, unit.output_format)
+
+
+def _tree(ledger: Ledger, unit: MulAddTree, products: Products, c: Product) -> float:
+    def flushed(name: str, x: float) -> float:
+        return ledger.flush("result flush", name, x, FP32) if unit.flush_subnormals else x
+
+    def multiplied(term: Product) -> float:
+        value = _flushed_inputs(ledger, unit, term) if unit.flush_subnormals else term.value
+        if not value:
+            return float(value)
+        return flushed(term.name, ledger.round("product rounding", term.name, value, FP32, "rne"))
+
+    def summed(terms: Products) -> float:
+        if len(terms) == 1:
+            return multiplied(terms[0])
+        left, right = summed(terms[: len(terms) // 2]), summed(terms[len(terms) // 2 :])
+        name = f"{terms[0].name} to {terms[-1].name}"
+        return flushed(name, ledger.add("adder rounding", name, left, right, FP32))
+
+    return flushed("sum", ledger.add("output rounding", "sum", c.value, summed(products), FP32))
+
+
+def _flushed_inputs(ledger: Ledger, unit: Unit, term: Product) -> Number:
+    formats = unit.input_formats
+    pairs = zip(term.factors, formats, strict=True)
+    factors = tuple(0.0 if abs(x) < fmt.min_normal else x for x, fmt in pairs)
+    value = product(term.name, factors, formats).value
+    if factors.count(0.0) > term.factors.count(0.0):
+        ledger.note("input flush", term.name, term.value, value, "a subnormal factor")
+    return value
+
+
+_STEPS: dict[type, Callable[[Ledger, Any, Products, Product], float]] = {
+    FusedDot: _fused,
+    GroupedDot: _grouped,
+    LoweredDot: _lowered,
+    TwoStageDot: _two_stage,
+    ExactDot: _exact,
+    FmaChain: _fma,
+    MulAddTree: _tree,
+}

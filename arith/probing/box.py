@@ -1,0 +1,123 @@
+"""The black box, the cases that it is asked, and what it answered."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arith.errors import InputError
+from arith.explaining.ledger import Ledger, Product, product
+from arith.explaining.rationals import same_bits, to_operand
+from arith.explaining.steps import format_of_c, run_steps
+from arith.formats import Format
+from arith.units import Unit
+
+TILE = 32  # m and n of every call, so that a jitted box compiles once
+
+Mma = Callable[[np.ndarray, np.ndarray, np.ndarray], Any]
+
+
+class Case(NamedTuple):
+    """The operands of one output."""
+
+    a: tuple[float, ...]
+    b: tuple[float, ...]
+    c: float
+
+
+class Tile(NamedTuple):
+    """The operands of one call: a [TILE, k], b [k, TILE] and c [TILE, TILE], in float32."""
+
+    a: np.ndarray
+    b: np.ndarray
+    c: np.ndarray
+
+    def case(self, row: int, column: int) -> Case:
+        a, b = self.a[row].tolist(), self.b[:, column].tolist()
+        return Case(tuple(a), tuple(b), self.c[row, column].item())
+
+
+@dataclass(frozen=True)
+class Interface:
+    """All that is known of a box beforehand."""
+
+    inputs: tuple[Format, Format]
+    output: Format
+    k: int
+    with_c: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """A case and the box's answer. Models are held to it on the host, so nothing compiles."""
+
+    case: Case
+    result: float
+    inputs: tuple[Format, Format]
+
+    def predicted_by(self, unit: Unit) -> float:
+        fmt = format_of_c(unit)
+        c = self.case.c if fmt.name == unit.output else to_operand(self.case.c, fmt)
+        return run_steps(Ledger(), unit, self._products, c, fmt)
+
+    def explained_by(self, unit: Unit) -> bool:
+        return same_bits(self.predicted_by(unit), self.result)
+
+    @cached_property
+    def _products(self) -> list[Product]:
+        pairs = zip(self.case.a, self.case.b, strict=True)
+        return [
+            product("", (a, b), self.inputs) if a or b else _zeros(a.hex(), b.hex())
+            for a, b in pairs
+        ]
+
+
+@lru_cache
+def _zeros(a: str, b: str) -> Product:
+    """Most products of a probe are of two zeros. They come as text, where -0 is not 0."""
+    return product("", (float.fromhex(a), float.fromhex(b)), [])
+
+
+@dataclass(frozen=True)
+class Box:
+    mma: Mma
+    interface: Interface
+
+    def run(self, tile: Tile) -> np.ndarray:
+        """D in float64, so that an answer with more bits than it should have is seen as such."""
+        with np.errstate(all="ignore"):  # overflow and NaN are asked for on purpose
+            answer = self.mma(*(np.array(x, np.float32, order="C") for x in tile))
+        try:
+            d = np.asarray(answer).astype(np.float64, casting="same_kind")
+        except (TypeError, ValueError) as error:
+            raise InputError(f"mma must return an array of real numbers: {error}") from error
+        if d.shape != tile.c.shape:
+            raise InputError(
+                f"mma(A, B, C) must return D in C's shape. For A {list(tile.a.shape)} and B "
+                f"{list(tile.b.shape)} it returned {list(d.shape)}, not {list(tile.c.shape)}."
+            )
+        return d
+
+    def observe(self, cases: Iterable[Case | None]) -> list[Observation]:
+        """Each case takes a place on a tile's diagonal. None stands for one that cannot be made."""
+        asked = [case for case in cases if case is not None]
+        results: list[float] = []
+        for start in range(0, len(asked), TILE):
+            results += self.run(self.diagonal(asked[start : start + TILE])).diagonal().tolist()
+        inputs = self.interface.inputs
+        return [Observation(case, d, inputs) for case, d in zip(asked, results, strict=False)]
+
+    def diagonal(self, cases: Sequence[Case]) -> Tile:
+        a, b = np.zeros((2, TILE, self.interface.k), np.float32)
+        c = np.zeros(TILE, np.float32)
+        for place, case in enumerate(cases):
+            a[place], b[place], c[place] = case
+        return Tile(a, b.T, np.diag(c))
+
+
+def differing(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The (row, column) of each output whose bits differ. Any NaN equals any NaN."""
+    same = ((x == y) & (np.signbit(x) == np.signbit(y))) | (np.isnan(x) & np.isnan(y))
+    return np.argwhere(~same)

@@ -1,0 +1,157 @@
+"""From observations to parameters: the models that explain all that the box has answered.
+
+The keys are settled in three stages, each on experiments that the later keys cannot affect:
+alignment, then the output, then what zeros and the range's ends do.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, product
+from typing import Any
+
+from arith.probing import experiments
+from arith.probing.box import Box, Observation
+from arith.probing.structure import groups_of
+from arith.units import MAX_FRAC_BITS, Unit
+from arith.units.fused import AlignedDot
+
+_MODES = ("rz", "rne", "rd", "ru")
+_NEAR_MISSES_KEPT = 4  # for each family and stage
+
+
+class _Stage:
+    """Holds models to observations. One that has refuted a model is tried first on the next."""
+
+    def __init__(self, observations: Callable[[Unit], Iterable[Observation]]) -> None:
+        self.observations = observations
+        self.decisive: list[Observation] = []
+        self.near_misses: deque[Unit] = deque(maxlen=_NEAR_MISSES_KEPT)
+
+    def may_accept(self, unit: Unit) -> bool:
+        for index, seen in enumerate(self.decisive):
+            if not seen.explained_by(unit):
+                self.decisive.insert(0, self.decisive.pop(index))
+                return False
+        return True
+
+    def accepts(self, unit: Unit) -> bool:
+        if not self.may_accept(unit):
+            return False
+        for seen in self.observations(unit):
+            if not seen.explained_by(unit):
+                self.decisive.insert(0, seen)
+                self.near_misses.append(unit)
+                return False
+        return True
+
+
+class Inference:
+    """Asks the box each experiment once, when a model first needs it."""
+
+    def __init__(self, box: Box, samples: list[Observation]) -> None:
+        self._box = box
+        self._samples = samples
+        self._asked: dict[tuple, list[Observation]] = {}
+        self._stages: list[_Stage] = []
+
+    def models(self, skeletons: Iterable[Unit]) -> Iterator[Unit]:
+        """Each model is held to all that was learnt before it is asked for."""
+        return chain.from_iterable(map(self._completions, skeletons))
+
+    def learn(self, counterexample: Observation) -> None:
+        self._samples.insert(0, counterexample)
+        self._stages[-1].decisive.insert(0, counterexample)
+
+    def evidence(self, unit: Unit) -> list[Observation]:
+        return [*self._alignment(unit), *self._output(unit), *self._rest(unit)]
+
+    def near_misses(self) -> list[Unit]:
+        return [unit for stage in self._stages for unit in stage.near_misses]
+
+    def undetermined(self, unit: Unit) -> tuple[str, ...]:
+        """The keys whose neighbouring values explain the evidence as well."""
+        stage = _Stage(lambda _: self.evidence(unit))
+        stage.decisive = [seen for each in self._stages for seen in each.decisive]
+        rivals = {key: _neighbours(unit, key) for key in unit.design_keys}
+        return tuple(key for key, units in rivals.items() if any(map(stage.accepts, units)))
+
+    def _completions(self, skeleton: Unit) -> Iterator[Unit]:
+        alignment, output, rest = _Stage(self._alignment), _Stage(self._output), _Stage(self._rest)
+        self._stages += [alignment, output, rest]
+        widths = range(skeleton.output_format.mantissa_bits, -1, -1)
+        aligned = _variants(skeleton, frac_bits=range(MAX_FRAC_BITS + 1), align_rounding=_MODES)
+        plausible = []
+        for start in filter(alignment.accepts, aligned):
+            rounded = _variants(start, output_bits=widths, output_rounding=_MODES)
+            for unit in filter(output.may_accept, rounded):
+                plausible.append(unit)
+                if rest.may_accept(unit) and output.accepts(unit) and rest.accepts(unit):
+                    yield unit
+        if isinstance(skeleton, AlignedDot):
+            for unit in filter(output.accepts, plausible):
+                yield from filter(rest.accepts, self._with_zero_exponents(unit))
+
+    def _with_zero_exponents(self, unit: Unit) -> Iterator[Unit]:
+        """A step longer than k has zeros in it whatever the operands, so try that too."""
+        interface = self._box.interface
+        products = experiments.product_exponents(interface)
+        exponents = range(min(products[0], interface.output.min_exponent), products[-1])
+        lengths = [unit.length]
+        if unit.length == interface.k and unit.family == "T-FDPA":
+            lengths.append(2 * unit.length)
+        for length, exponent in product(lengths, exponents):
+            yield unit.replace(length=length, zero_exponent=exponent)
+
+    def _alignment(self, unit: Unit) -> Iterator[Observation]:
+        if "frac_bits" in unit.design_keys:
+            yield from self._ask(experiments.alignment, groups_of(unit, self._box.interface.k)[0])
+
+    def _output(self, unit: Unit) -> Iterator[Observation]:
+        first, *others = groups_of(unit, self._box.interface.k)
+        frac_bits, output_bits = _widths(unit)
+        yield from self._ask(experiments.thresholds, first, frac_bits)
+        # Later steps cut a result to F bits again, so only the last can show a wider output.
+        for group in [*others[-1:], first]:
+            yield from self._ask(experiments.carries, group, frac_bits)
+        yield from self._ask(experiments.output_ties, first, frac_bits, output_bits)
+
+    def _rest(self, unit: Unit) -> Iterator[Observation]:
+        first = groups_of(unit, self._box.interface.k)[0]
+        yield from self._samples
+        yield from self._ask(experiments.lone_terms, first)
+        yield from self._ask(experiments.underflow, first, *_widths(unit))
+        if "frac_bits" not in unit.design_keys:
+            yield from self._ask(experiments.alignment, first)
+
+    def _ask(self, experiment: Callable[..., experiments.Cases], *keys: Any) -> list[Observation]:
+        if (experiment, *keys) not in self._asked:
+            cases = experiment(self._box.interface, *keys)
+            self._asked[experiment, *keys] = self._box.observe(cases)
+        return self._asked[experiment, *keys]
+
+
+def _widths(unit: Unit) -> tuple[int, int]:
+    """F and the output's bits, for a family without those keys too."""
+    keys = unit.parameters()
+    full = unit.output_format.mantissa_bits
+    return keys.get("frac_bits", MAX_FRAC_BITS), keys.get("output_bits", full)
+
+
+def _variants(unit: Unit, **choices: Iterable[Any]) -> Iterator[Unit]:
+    """The unit with every combination of those keys that apply to it."""
+    keys = [key for key in choices if key in unit.design_keys]
+    for values in product(*(choices[key] for key in keys)):
+        yield unit.replace(**dict(zip(keys, values, strict=True)))
+
+
+def _neighbours(unit: Unit, key: str) -> Iterator[Unit]:
+    value = getattr(unit, key)
+    most = {"frac_bits": MAX_FRAC_BITS, "output_bits": unit.output_format.mantissa_bits}
+    others: list[Any] = []
+    if key in most:
+        others = [bits for bits in (value - 1, value + 1) if 0 <= bits <= most[key]]
+    elif key.endswith("_rounding"):
+        others = [mode for mode in _MODES if mode != value]
+    elif key == "flush_subnormals":
+        others = [not value]
+    return _variants(unit, **{key: others})

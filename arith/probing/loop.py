@@ -1,0 +1,155 @@
+"""`probe`: the five steps, and the loop from a failed random test back to a better model."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from arith.errors import InputError
+from arith.formats import number_format
+from arith.probing.box import TILE, Box, Interface, Mma, Observation, differing
+from arith.probing.features import C_ADDED_LAST, measure_features
+from arith.probing.inference import Inference
+from arith.probing.random_tiles import stress_tile
+from arith.probing.result import Counterexample, ProbeResult
+from arith.probing.shrinking import shrink, size
+from arith.probing.steadiness import UnsteadyError, check_repeats, check_steady
+from arith.probing.structure import measure_groups, skeletons
+from arith.products import matmul
+from arith.units import Unit
+from arith.units.base import Inputs, accumulator_format, block_format, input_names, whole_number
+
+MAX_K = 256
+
+_SAMPLE_TILES, _SAMPLES_PER_TILE = 14, 8  # random cases that a model must pass before it compiles
+_MOST_REVISIONS = 12
+_FAILURES_SHRUNK = 4
+
+
+def probe(
+    mma: Mma,
+    *,
+    inputs: Inputs,
+    output: str = "fp32",
+    k: int,
+    with_c: bool = True,
+    tests: int = 100_000,
+    seed: int = 0,
+) -> ProbeResult:
+    """Find the arithmetic of a black box, by closed-loop feature probing.
+
+    Args:
+        mma: mma(A, B, C) -> D. It is given NumPy float32 arrays A [32, k], B [k, 32] and
+            C [32, 32], whose values lie on the formats' grids and include infinities and NaN.
+        inputs: the format of A and B, or a pair of formats.
+        output: the format of C and D.
+        k: the products in each output, at most 256.
+        with_c: False keeps C at zero, for a box that cannot put C into its unit's accumulator.
+        tests: the random outputs that a model must match, rounded up to whole calls.
+
+    >>> import arith
+    >>> secret = arith.FusedDot("fp16", length=3, frac_bits=19, align_rounding="rd")
+    >>> found = probe(lambda a, b, c: arith.matmul(secret, a, b, c), inputs="fp16", k=6)
+    >>> found.unit == secret
+    True
+    """
+    if not callable(mma):
+        raise InputError(f"mma must be a function mma(A, B, C) -> D; got {mma!r}.")
+    box = Box(mma, _interface(inputs, output, k, with_c))
+    tiles = math.ceil(whole_number("tests", tests, 1, 2**40) / TILE**2)
+    rng = np.random.default_rng(whole_number("seed", seed, 0, 2**53))
+    try:
+        check_steady(box, rng)
+        return _find_model(box, tiles, rng)
+    except UnsteadyError as unsteady:
+        return ProbeResult(unit=None, reason=str(unsteady), features=unsteady.features)
+
+
+def _interface(inputs: Inputs, output: str, k: int, with_c: bool) -> Interface:
+    names = input_names(inputs)
+    if block_format(names):
+        raise InputError("The probe passes no scales. Fix them at 1 and name the element format.")
+    formats = number_format(names[0]), number_format(names[1])
+    for fmt in formats:
+        if fmt.name == "fp64" or not fmt.signed:
+            raise InputError(f"The probe needs signed inputs that float32 holds, not {fmt.name}.")
+    k = whole_number("k", k, 1, MAX_K)
+    return Interface(formats, accumulator_format("output", output), k, bool(with_c))
+
+
+def _find_model(box: Box, tiles: int, rng: np.random.Generator) -> ProbeResult:
+    groups = measure_groups(box, rng)
+    features: dict[str, Any] = {"deterministic": True, "same_at_every_position": True}
+    features |= measure_features(box, groups, rng)
+    samples = _samples(box, rng)
+    inference = Inference(box, list(samples))
+    refuted: list[Unit] = []
+    for unit in inference.models(skeletons(box.interface, groups)):
+        failure = _first_failure(box, unit, tiles, rng)
+        if failure is None:
+            return ProbeResult(
+                unit=unit,
+                reason=f"{_named(unit)} matches all probes and {tiles * TILE**2:,} random tests.",
+                features=features | {"family": unit.family} | unit.parameters(),
+                tests_passed=tiles * TILE**2,
+                revisions=len(refuted),
+                undetermined=inference.undetermined(unit),
+                _observations=tuple(inference.evidence(unit)),
+            )
+        inference.learn(failure)
+        inference.learn(shrink(box, unit, failure))
+        refuted.append(unit)
+        if len(refuted) == _MOST_REVISIONS:
+            break
+
+    closest = refuted[-1] if refuted else _closest(inference.near_misses(), samples)
+    counterexample = _smallest_counterexample(box, closest, inference.evidence(closest))
+    reason = f"No model fits. The closest is {_named(closest)}, but {counterexample}."
+    if features.get(C_ADDED_LAST):
+        reason += " The box adds C after the products: with_c=False probes the products alone."
+    return ProbeResult(
+        unit=None,
+        reason=reason,
+        features=features,
+        revisions=len(refuted),
+        counterexample=counterexample,
+    )
+
+
+def _samples(box: Box, rng: np.random.Generator) -> list[Observation]:
+    tiles = [stress_tile(rng, box.interface, index) for index in range(_SAMPLE_TILES)]
+    return box.observe(tile.case(i, i) for i in range(_SAMPLES_PER_TILE) for tile in tiles)
+
+
+def _first_failure(
+    box: Box, unit: Unit, tiles: int, rng: np.random.Generator
+) -> Observation | None:
+    """Step 4: the compiled model beside the box, on inputs that no earlier model has seen."""
+    for index in range(tiles):
+        tile = stress_tile(rng, box.interface, index)
+        answer = box.run(tile)
+        if len(wrong := differing(answer, np.asarray(matmul(unit, *tile)))):
+            check_repeats(box, tile, answer)
+            row, column = wrong[0]
+            result = answer[row, column].item()
+            return Observation(tile.case(row, column), result, box.interface.inputs)
+    return None
+
+
+def _closest(units: list[Unit], samples: list[Observation]) -> Unit:
+    return max(units, key=lambda unit: sum(seen.explained_by(unit) for seen in samples))
+
+
+def _smallest_counterexample(box: Box, unit: Unit, evidence: list[Observation]) -> Counterexample:
+    failures = [seen for seen in evidence if not seen.explained_by(unit)]
+    failures.sort(key=lambda seen: size(seen.case))
+    shrunk = [shrink(box, unit, seen) for seen in failures[:_FAILURES_SHRUNK]]
+    smallest = min(shrunk, key=lambda seen: size(seen.case))
+    return Counterexample(*smallest.case, smallest.result, smallest.predicted_by(unit))
+
+
+def _named(unit: Unit) -> str:
+    keys = unit.parameters()
+    keys |= {key: getattr(unit, key, None) for key in ("zero_exponent", "addend")}
+    listed = ", ".join(f"{key}={value}" for key, value in keys.items() if value is not None)
+    return f"{unit.family} ({listed})" if listed else unit.family
