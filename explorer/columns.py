@@ -127,7 +127,7 @@ def show(column: str, value: Any) -> str:
         return _show_word(value)
     name = own_name(column)
     if name == "promote_every":
-        return {0: "never", 1: "every step"}.get(value, f"every {number(value)} products")
+        return {0: "never", 1: "every step"}.get(int(value), f"every {number(value)} products")
     unit = unit_for(column, value)
     bare = unit.name in ("", "bits", "products")
     return number(value / unit.size) + ("" if bare else f" {unit.name}")

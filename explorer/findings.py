@@ -22,6 +22,8 @@ _BUILDABLE_IN_WORDS = {
     "area_use": "the die's area",
     "bandwidth_use": "max_bandwidth",
     "memory_use": "the memory's capacity",
+    "sram_use": "the SRAM's shares",
+    "static_power_use": "static power",
 }
 
 
@@ -104,10 +106,13 @@ def constraints(outline: Outline) -> list[tuple[str, str, bool]]:
     for entry in (outline.result.explanation or {}).get("binding") or ():
         metric, op, limit = entry["constraint"].rsplit(" ", 2)
         text = limit_in_words(Constraint(metric, op, float(limit)))
+        value = columns.show(metric, entry["value"])
         if not any(limit_in_words(own) == text for own in outline.limits):
             end = "top" if op.startswith("<") else "bottom"
-            text = _BUILDABLE_IN_WORDS.get(metric, f"the {end} of the range of {metric}")
-        found.append((text, columns.show(metric, entry["value"]), entry["binds"]))
+            text = f"the {end} of the range of {metric}"
+            if metric.endswith("_use"):
+                text, value = _BUILDABLE_IN_WORDS.get(metric, metric), f"{entry['value']:.0%} used"
+        found.append((text, value, entry["binds"]))
     return found
 
 
@@ -123,10 +128,10 @@ def confirmation(outline: Outline) -> list[str]:
 
 def interval(row: Row, metric: str) -> str:
     """A figure of the confirmation, with its 95% interval."""
-    cells = [row.get(metric + end) for end in ("", "_low", "_high")]
-    if not all(map(columns.is_number, cells)):
+    value, low, high = (row.get(metric + end) for end in ("", "_low", "_high"))
+    if None in (value, low, high):
         return columns.NOT_APPLICABLE
-    return "{:.4g} [{:.4g}, {:.4g}]".format(*cells)
+    return f"{value:.4g} [{low:.4g}, {high:.4g}]"
 
 
 def _limiting(outline: Outline, best: Row) -> list[str]:
@@ -135,10 +140,10 @@ def _limiting(outline: Outline, best: Row) -> list[str]:
         sentences.append(f"The base chip is infeasible: {base['reason']}.")
     if bound := best.get("bound"):
         sentences.append(
-            f"The best design is {bound}-bound: {_BOUNDS_IN_WORDS[bound]} sets its speed."
+            f"The best design is {bound}-bound: {_BOUNDS_IN_WORDS[bound]} holds back its main work."
         )
     if binding := [text for text, _, binds in constraints(outline) if binds]:
-        sentences.append(f"It is held back by {_listed(binding, 2 * _MOST_NAMED)}.")
+        sentences.append(f"What binds: {_listed(binding, 2 * _MOST_NAMED)}.")
     return sentences
 
 

@@ -20,6 +20,8 @@ _MOST_WORKLOADS = 3
 _MOST_OPERATIONS = 12
 _TERA = 1e12
 _ENERGY_PART = "_energy_j"
+# In the order of BOUNDS, so that a component has one colour in both panels.
+_LIKE_BOUNDS = ("mac_energy_j", "dram_energy_j", "vector_energy_j")
 
 
 def roofline(outline: Outline) -> Plan | None:
@@ -61,7 +63,7 @@ def time_and_energy(outline: Outline) -> Plan | None:
     workloads = _workloads(outline)
     if not workloads:
         return None
-    keys = unique(*(row for rows in workloads.values() for row in rows))
+    keys = unique(_LIKE_BOUNDS, *(row for rows in workloads.values() for row in rows))
     parts = {
         "time_s": {f"{bound}_s": bound for bound in BOUNDS},
         "energy_j": {

@@ -1,12 +1,13 @@
 """The trade-off between two metrics: every design, the Pareto front, the base and the best."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from explorer import columns
-from explorer.outline import Outline, limit_in_words, unique
+from explorer.outline import Outline, is_accuracy, limit_in_words, unique
 from explorer.plots import marks
 from explorer.plots.plan import Plan, Spot
 from explorer.plots.scales import Scale
@@ -15,6 +16,7 @@ from explorer.plots.style import COLORS, FAINT
 
 _MOST_IN_CLOUD = 20_000
 _MOST_ON_FRONT = 600
+_REACH_BEHIND_FRONT = (1.25, 3.0)  # as factors; a wide front reaches further
 
 
 def pareto_front(outline: Outline) -> Plan | None:
@@ -31,6 +33,7 @@ def pareto_front(outline: Outline) -> Plan | None:
 
     def draw(panels: list[Axes], cloud: Rows, front: Rows, wider_front: Rows) -> list[Spot]:
         axes = panels[0]
+        cloud = _near_front(outline, cloud, front, shown)
         found = (outline.result.search or {}).get("front") or []
         x, y = (
             marks.fit_with_marks(outline, m, cloud[m], front[m], [row.get(m) for row in found])
@@ -52,7 +55,7 @@ def pareto_front(outline: Outline) -> Plan | None:
                 at = x([row[x_metric] for row in designs]), y([row[y_metric] for row in designs])
                 # Steps, because no design lies on the slope between two neighbours.
                 axes.plot(*at, drawstyle="steps-post", label=name, zorder=3, **style)
-                spots += [Spot(*each, name, row) for *each, row in zip(*at, designs, strict=True)]
+                spots += [Spot(u, v, name, row) for u, v, row in zip(*at, designs, strict=True)]
         marks.mark_limits(axes, outline, x, "x")
         marks.mark_limits(axes, outline, y, "y")
         spots += marks.mark_designs(axes, outline, x, y)
@@ -66,6 +69,7 @@ def pareto_front(outline: Outline) -> Plan | None:
         _flagged(shown, design_columns, wanted=bool(hidden_objectives)),
     ]
     caption = f"{columns.words(y_metric)} against {x_metric} for the feasible designs."
+    caption += " Those far behind the front are left out."
     if hidden_limits := [
         limit_in_words(limit) for limit in outline.limits if limit.metric not in shown
     ]:
@@ -106,6 +110,18 @@ def _flagged(shown: Sequence[str], design_columns: Sequence[str], *, wanted: boo
     return Selection([*design_columns, "pareto", "meets_goal"], keep)
 
 
+def _near_front(outline: Outline, cloud: Rows, front: Rows, shown: Sequence[str]) -> Rows:
+    """The cloud without the designs that would squeeze the front into a corner."""
+    for metric in shown:
+        marked = [row[metric] for _, row, _ in marks.marked_designs(outline)]
+        ends = np.array([*front[metric], *marked], float)
+        if len(front[metric]) and ends.min() > 0 and not is_accuracy(metric):
+            reach = np.clip((ends.max() / ends.min()) ** 1.5, *_REACH_BEHIND_FRONT)
+            near = (ends.min() / reach <= cloud[metric]) & (cloud[metric] <= ends.max() * reach)
+            cloud = take(cloud, near)
+    return cloud
+
+
 def _draw_cloud(axes: Axes, outline: Outline, cloud: Rows, x: Scale, y: Scale) -> None:
     meets = cloud["meets_goal"].astype(bool) | (not outline.limits)
     within = "within the limits" if outline.limits else "swept design"
@@ -118,5 +134,5 @@ def _draw_cloud(axes: Axes, outline: Outline, cloud: Rows, x: Scale, y: Scale) -
             axes.plot([], [], "o", ms=3.5, mew=0, color=color, label=name)
 
 
-def _hollow(color: str, marker: str) -> dict:
+def _hollow(color: str, marker: str) -> dict[str, Any]:
     return {"color": color, "marker": marker, "mfc": "none", "ms": 4, "mew": 0.8, "ls": "none"}

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from matplotlib import colors, patheffects
+from matplotlib import colors, patheffects, ticker
 from matplotlib.axes import Axes
 from matplotlib.collections import PatchCollection
 from matplotlib.patches import Patch, Rectangle
@@ -45,7 +45,7 @@ def sram_by_bandwidth(outline: Outline, anchor: Row) -> Plan | None:
             ("infeasible", ~feasible, _INFEASIBLE),
             ("breaks a limit", feasible & ~rows["meets_goal"], _BREAKS_LIMIT),
         )
-        keys = []
+        keys: list[Any] = []
         for name, which, style in hatches:
             if which.any():
                 corners = zip(column[which] - 0.5, row[which] - 0.5, strict=True)
@@ -61,7 +61,13 @@ def sram_by_bandwidth(outline: Outline, anchor: Row) -> Plan | None:
             if np.isfinite(at).all():
                 halo = [patheffects.withStroke(linewidth=2, foreground="white")]
                 label = short_label(name)
-                keys += axes.plot(*at, ls="none", label=label, path_effects=halo, **style)
+                style = style | {
+                    "ms": 0.75 * style["ms"],
+                    "path_effects": halo,
+                    "clip_on": False,
+                    "in_layout": False,
+                }
+                keys += axes.plot(*at, ls="none", label=label, **style)
         if keys:
             axes.figure.legend(handles=keys, loc="outside upper center", ncols=len(keys))
 
@@ -70,7 +76,7 @@ def sram_by_bandwidth(outline: Outline, anchor: Row) -> Plan | None:
     caption += " Markers give a design's SRAM and bandwidth only."
     free = dict.fromkeys(_AXES, _MOST_CELLS_PER_SIDE)
     selection = section(anchor, outline.swept_values, free, [metric])
-    return Plan("sram_bandwidth_heatmap", caption, draw, (5.2, 3.5), [selection])
+    return Plan("sram_bandwidth_heatmap", caption, draw, (5.6, 3.8), [selection])
 
 
 def _paint(axes: Axes, cells: np.ndarray, scale: Scale, *, higher_is_better: bool) -> None:
@@ -83,12 +89,22 @@ def _paint(axes: Axes, cells: np.ndarray, scale: Scale, *, higher_is_better: boo
     bar.outline.set_visible(False)
     if scale.kind == "linear":
         scale.apply(bar.ax, "y")
+    if max(cells.shape) <= _MOST_TICKS:
+        for row, column in np.argwhere(np.isfinite(cells)):
+            value = cells[row, column]
+            is_light = (norm(value) > 0.55) == higher_is_better
+            ink: dict[str, Any] = {"color": "black" if is_light else "white", "fontsize": 6}
+            axes.text(column, row - 0.3, columns.number(value), ha="center", va="center", **ink)
 
 
 def _label_cells(axis: Any, column: str, values: np.ndarray) -> None:
     unit = columns.unit_for(column, float(np.median(values)))
-    places = np.arange(0, len(values), -(-len(values) // _MOST_TICKS))
-    axis.set_ticks(places, [columns.number(value / unit.size) for value in values[places]])
+    ticks = cells = values / unit.size
+    if len(cells) > _MOST_TICKS:
+        doubling = cells[-1] >= 16 * cells[0]
+        locator = ticker.LogLocator(2, numticks=_MOST_TICKS) if doubling else ticker.MaxNLocator(6)
+        ticks = [t for t in locator.tick_values(cells[0], cells[-1]) if cells[0] <= t <= cells[-1]]
+    axis.set_ticks([_place(tick, cells) for tick in ticks], list(map(columns.number, ticks)))
     axis.set_label_text(columns.label(column, unit))
 
 

@@ -27,11 +27,15 @@ def marked_designs(outline: Outline) -> list[tuple[str, Row, dict[str, Any]]]:
     return [(name, row, style) for name, row, style in marks if row]
 
 
-def fit_with_marks(outline: Outline, column: str, *groups: Any) -> Scale:
-    """A scale for the values that also holds the marked designs and the column's limits."""
+def fit_with_marks(outline: Outline, column: str, *groups: Any, whole: bool = False) -> Scale:
+    """A scale for the values that also holds the marked designs and the column's limits.
+
+    Unless `whole`, errors far above 100% run off it.
+    """
     marked = [row.get(column) for _, row, _ in marked_designs(outline)]
-    limits = [limit.limit for limit in outline.limits_on(column)]
-    return Scale.fit(column, *groups, marked, limits)
+    marked += [limit.limit for limit in outline.limits_on(column)]
+    scale = Scale.fit(column, *groups, marked)
+    return scale if whole else scale.without_runaways(marked)
 
 
 def mark_designs(

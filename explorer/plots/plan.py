@@ -70,7 +70,7 @@ def _placed(spots: list[Spot], axes: Any) -> list[Spot]:
     to_figure = axes.transData + axes.figure.transFigure.inverted()
     placed = []
     for spot in spots:
-        if np.isfinite([spot.x, spot.y]).all():
+        if axes.viewLim.contains(spot.x, spot.y):
             x, y = to_figure.transform((spot.x, spot.y))
             placed.append(Spot(float(x), float(1 - y), spot.title, spot.design))
     return placed

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +16,7 @@ _LOG_FROM_RATIO = 20  # of the largest value to the smallest
 _DOUBLING_FROM_RATIO = 8
 _DOUBLING_COLUMNS = ("sram_bytes", "capacity_bytes", "batch", "context", "length", "simd_width")
 _MOST_TICKS = 8
+_HOPELESS_ERROR = 10.0  # RD without promotion runs away to 1e15, which would flatten all else
 _LONGEST_LABEL = 40
 
 
@@ -27,6 +28,7 @@ class Scale:
     unit: columns.Unit
     kind: Literal["linear", "log", "doubling", "symlog", "categories"]
     values: np.ndarray  # the distinct ones that it was fitted to
+    cut: bool = False  # whether larger values run off the axis
 
     @classmethod
     def fit(cls, column: str, *groups: Iterable[Any]) -> "Scale":
@@ -44,6 +46,15 @@ class Scale:
         typical = math.sqrt(values[0] * values[-1]) if logarithmic else abs(values).max(initial=0)
         unit = columns.unit_for(column, typical)
         return cls(column, unit, kind, values / unit.size)
+
+    def without_runaways(self, kept: Iterable[Any]) -> "Scale":
+        """A scale of errors that stops where they stop meaning anything, but holds `kept`."""
+        if not self.column.endswith("error") or self.kind not in ("log", "symlog"):
+            return self
+        top = max([_HOPELESS_ERROR, *(3 * value for value in kept if columns.is_number(value))])
+        if not 0 <= self.values[0] < top / _LOG_FROM_RATIO or self.values[-1] <= top:
+            return self
+        return replace(self, values=np.append(self.values[self.values < top], top), cut=True)
 
     def __call__(self, values: Any) -> np.ndarray:
         if self.kind != "categories":
@@ -70,7 +81,7 @@ class Scale:
         elif self.kind == "symlog":
             decades = self._decades()
             set_scale("symlog", linthresh=decades[0], linscale=math.log10(decades[1] / decades[0]))
-            negative = -decades if self.values[0] < 0 else []
+            negative = -decades if self.values[0] < 0 else decades[:0]
             axis.set_major_locator(ticker.FixedLocator([*negative, 0, *decades]))
             axis.set_minor_locator(ticker.NullLocator())
         elif self.kind == "log":
@@ -87,6 +98,9 @@ class Scale:
             whole = len(self.values) > 1 and bool((self.values % 1 == 0).all())
             axis.set_major_locator(ticker.MaxNLocator(6, integer=whole, steps=[1, 2, 5, 10]))
             axis.set_major_formatter(_linear_tick)
+        if self.cut:
+            lowest = self.values[0] / 2.5 or -self._decades()[0] / 3
+            axes.set(**{f"{which}lim": (lowest, self.values[-1])})
 
     def _decades(self) -> np.ndarray:
         """Powers of ten from just below the smallest magnitude to past the largest."""
@@ -118,7 +132,7 @@ def _kind_of_scale(column: str, values: np.ndarray) -> Any:
     return "log" if values[0] > 0 else "symlog"  # which has a place for an error of exactly zero
 
 
-def _linear_tick(value: float, _: int) -> str:
+def _linear_tick(value: float, _: float) -> str:
     if abs(value) < 1e-30 or 1e-4 <= abs(value) < 1e7:
         return f"{round(value, 12) + 0.0:,.7g}".replace("-", "−")
     digits, exponent = f"{value:.5e}".split("e")

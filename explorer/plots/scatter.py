@@ -33,10 +33,13 @@ def scatter(outline: Outline, x: str, y: str, color: str | None = None) -> Plan:
 
     def draw(panels: list[Axes], rows: Rows) -> None:
         axes = panels[0]
-        x_scale, y_scale = (marks.fit_with_marks(outline, name, rows[name]) for name in (x, y))
-        for scale, which in ((x_scale, "x"), (y_scale, "y")):
-            scale.apply(axes, which)
-            marks.mark_limits(axes, outline, scale, which)
+        x_scale, y_scale = (
+            marks.fit_with_marks(outline, name, rows[name], whole=True) for name in (x, y)
+        )
+        x_scale.apply(axes, "x")
+        y_scale.apply(axes, "y")
+        marks.mark_limits(axes, outline, x_scale, "x")
+        marks.mark_limits(axes, outline, y_scale, "y")
         keys = _draw_points(axes, x_scale(rows[x]), y_scale(rows[y]), color, rows)
         if not len(rows[x]):
             marks.say_empty(axes, "No design is feasible")

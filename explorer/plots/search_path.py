@@ -52,6 +52,7 @@ def _draw_panel(axes: Axes, outline: Outline, paths: list[Path], column: str) ->
     limits = [limit.limit for limit in outline.limits_on(column)]
     ends = [found.get(column), swept.get(column)]
     y = Scale.fit(column, *(path[column] for path in paths), ends, limits)
+    y = y.without_runaways(ends + limits)
     y.apply(axes, "y")
     axes.set_ylabel("")
     axes.set_title(y.label)

@@ -96,7 +96,7 @@ def closest(target: Row, axes: Sequence[str]) -> Selection:
                 distance += np.nan_to_num(gap, nan=1.0)
             else:
                 distance += ~equals(column, value)
-        return distance.argmin(keepdims=True)
+        return np.array([distance.argmin()])
 
     return Selection([*axes, "feasible"], keep)
 

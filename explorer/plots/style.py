@@ -65,11 +65,11 @@ def figure(
     safe. Matplotlib's settings are as before afterwards.
     """
     # Matplotlib takes half a second to import, which `import explorer` should not pay.
-    from matplotlib import cycler, style
+    from matplotlib import rcsetup, style
     from matplotlib.figure import Figure
 
     size = size or (PANEL_INCHES[0] * ncols, PANEL_INCHES[1] * nrows)
-    settings = _STYLE | {"axes.prop_cycle": cycler(color=COLORS)}
+    settings = _STYLE | {"axes.prop_cycle": rcsetup.cycler(color=COLORS)}
     with style.context(["default", settings]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # a name in another script
         drawing = Figure(figsize=size, layout="constrained")

@@ -71,7 +71,7 @@ def constants(outline: Outline) -> Markup:
     counts = Counter(constant["kind"] for constant in listed.values())
     intro = (
         f"Speed, energy and area are modelled from these {len(listed)} constants. "
-        f"{counts['assumed']} are assumed, with no published figure behind them, and "
+        f"{counts['assumed']} are assumed rather than measured, and "
         f"{counts['fitted']} are fitted, so agreement with what they were fitted to is no "
         "prediction. A study's [constants] table overrides them."
     )
@@ -79,9 +79,9 @@ def constants(outline: Outline) -> Markup:
     rows = [
         [
             tag("code", name),
-            f"{constant['value']:.4g} {constant['unit']}",
+            f"{constant['value']:.4g} {constant['unit']}".removesuffix(" 1"),  # a pure number
             _kind(constant["kind"]),
-            constant.get("node", ""),
+            constant.get("node", "").replace(" ", "\N{NO-BREAK SPACE}"),
             constant["source"],
         ]
         for name, constant in marked_first
@@ -116,7 +116,7 @@ def _sensitivity(outline: Outline) -> Markup:
     metrics = [metric for metric in outline.key_metrics if metric in cells]
     key = table(["", *metrics], zip(steps, *(cells[metric] for metric in metrics), strict=True))
     every = table(["", *steps], ([metric, *row] for metric, row in cells.items()))
-    intro = "The change in each metric from a little more of one axis."
+    intro = "The change in each metric from a little more of one axis, by central differences."
     return section("Sensitivity", intro, key, folded("Every metric", every), level="h3")
 
 

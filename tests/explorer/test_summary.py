@@ -22,7 +22,7 @@ def test_the_best_design_stands_beside_the_base_with_what_limits_it():
     assert re.search(rf"tokens_per_s +{best:,.0f} .* {base:,.0f} +{best / base:.2f}×", text)
     assert re.search(r"bandwidth_bytes_per_s +4 TB/s +4 TB/s +3.35 TB/s", text)
     assert "compute-bound: the MAC array" in text
-    assert "held back by error <= 1e-3 and the top of the range of bandwidth_bytes_per_s" in text
+    assert "What binds: error <= 1e-3 and the top of the range of bandwidth_bytes_per_s" in text
     assert "K = 4096 and 14336" in text
     assert len(text.splitlines()) <= 24
 
