@@ -1,4 +1,4 @@
-"""Rounding of exact rationals on the host, and writing them down."""
+"""Rounding of exact rationals on the host."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,6 @@ _TO_WHOLE: dict[str, Callable[[Fraction], int]] = {
     "rd": math.floor,
     "ru": math.ceil,
 }
-_LONGEST_DECIMAL = 14
 
 
 def is_special(x: Number) -> bool:
@@ -38,9 +37,9 @@ def exponent_in(fmt: Format, x: Number) -> int:
 
 def to_multiple(x: Fraction, position: int, mode: str) -> Fraction:
     """x rounded to a multiple of 2^position."""
-    if not x or _lowest_bit(x) >= position:
+    if not x or lowest_bit(x) >= position:
         return x
-    quantum = _power_of_two(position)
+    quantum = power_of_two(position)
     return _TO_WHOLE[mode](x / quantum) * quantum
 
 
@@ -59,37 +58,12 @@ def to_operand(x: float, fmt: Format) -> float:
     return rounded if fmt.has_infinity else math.copysign(min(abs(rounded), fmt.max_value), x)
 
 
-def written(x: Number) -> str:
-    """x without rounding: in decimal where that is short, else as a sum or a hexadecimal float.
-
-    >>> [written(x) for x in (-0.375, 2.0**-40, 2.0**23 - 2.0**-20, 0.1)]
-    ['-0.375', '2^-40', '2^23 - 2^-20', '0x1.999999999999ap-4']
-    """
-    if not x or is_special(x):
-        return f"{float(x):g}"
-    sign, size = "-" if x < 0 else "", abs(Fraction(x))
-    low = _lowest_bit(size)
-    odd = int(size / _power_of_two(low))
-    places = max(-low, 0)
-    whole, part = divmod(int(size * 10**places), 10**places)
-    decimal = f"{whole}.{part:0{places}}" if places else str(whole)
-    top = low + odd.bit_length() - 1
-    if len(decimal) <= _LONGEST_DECIMAL:
-        return sign + decimal
-    if odd == 1:
-        return f"{sign}2^{low}"
-    if (odd - 1).bit_count() == 1:
-        return f"{sign}2^{top} {sign or '+'} 2^{low}"
-    if (odd + 1).bit_count() == 1:
-        return f"{sign}2^{top + 1} {'+' if sign else '-'} 2^{low}"
-    return f"{sign}0x1.{f'{odd << (low - top) % 4:x}'[1:]}p{top:+}"
-
-
-def _lowest_bit(x: Fraction) -> int:
+def lowest_bit(x: Fraction) -> int:
+    """The exponent of the last set bit of a binary fraction."""
     numerator, denominator = x.as_integer_ratio()
     return (numerator & -numerator).bit_length() - denominator.bit_length()
 
 
 @cache
-def _power_of_two(exponent: int) -> Fraction:
+def power_of_two(exponent: int) -> Fraction:
     return Fraction(2) ** exponent

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from arith.explaining.rationals import written
+from arith.explaining.wording import written
 from arith.probing.box import Box, Case, differing
 from arith.probing.experiments import GAPS, C, case_of, large_term
 from arith.probing.random_tiles import on_grid, random_tile

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from arith.errors import InputError
+from arith.explaining.wording import described
 from arith.formats import number_format
 from arith.probing.box import TILE, Box, Interface, Mma, Observation, differing
 from arith.probing.features import C_ADDED_LAST, measure_features
@@ -87,11 +88,12 @@ def _find_model(box: Box, tiles: int, rng: np.random.Generator) -> ProbeResult:
     for unit in inference.models(skeletons(box.interface, groups)):
         failure = _first_failure(box, unit, tiles, rng)
         if failure is None:
+            tests = tiles * TILE**2
             return ProbeResult(
                 unit=unit,
-                reason=f"{_named(unit)} matches all probes and {tiles * TILE**2:,} random tests.",
+                reason=f"{described(unit)} matches all probes and {tests:,} random tests.",
                 features=features | {"family": unit.family} | unit.parameters(),
-                tests_passed=tiles * TILE**2,
+                tests_passed=tests,
                 revisions=len(refuted),
                 undetermined=inference.undetermined(unit),
                 _observations=tuple(inference.evidence(unit)),
@@ -104,7 +106,7 @@ def _find_model(box: Box, tiles: int, rng: np.random.Generator) -> ProbeResult:
 
     closest = refuted[-1] if refuted else _closest(inference.near_misses(), samples)
     counterexample = _smallest_counterexample(box, closest, inference.evidence(closest))
-    reason = f"No model fits. The closest is {_named(closest)}, but {counterexample}."
+    reason = f"No model fits. The closest is {described(closest)}, but {counterexample}."
     if features.get(C_ADDED_LAST):
         reason += " The box adds C after the products: with_c=False probes the products alone."
     return ProbeResult(
@@ -146,10 +148,3 @@ def _smallest_counterexample(box: Box, unit: Unit, evidence: list[Observation]) 
     shrunk = [shrink(box, unit, seen) for seen in failures[:_FAILURES_SHRUNK]]
     smallest = min(shrunk, key=lambda seen: size(seen.case))
     return Counterexample(*smallest.case, smallest.result, smallest.predicted_by(unit))
-
-
-def _named(unit: Unit) -> str:
-    keys = unit.parameters()
-    keys |= {key: getattr(unit, key, None) for key in ("zero_exponent", "addend")}
-    listed = ", ".join(f"{key}={value}" for key, value in keys.items() if value is not None)
-    return f"{unit.family} ({listed})" if listed else unit.family

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from arith.explaining.rationals import written
+from arith.explaining.wording import written
 from arith.probing.box import Observation
 from arith.units import Unit
 

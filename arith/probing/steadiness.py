@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from arith.explaining.rationals import written
+from arith.explaining.wording import written
 from arith.probing.box import TILE, Box, Tile, differing
 from arith.probing.random_tiles import stress_tile
 

@@ -17,6 +17,12 @@ _COMMANDS: dict[str, str] = {
     "perplexity": "perplexity:perplexity",
     "predict": "predict:predict",
     "calibrate": "calibrate:calibrate",
+    "rtl": "rtl:rtl",
+    "synth": "rtl:synth",
+    "synth-grid": "synth_grid:synth_grid",
+    "list": "listing:list_names",
+    "explain": "explain:explain",
+    "probe": "probe:probe",
     # commands
     "plot": "plot:plot",
 }

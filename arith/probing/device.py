@@ -1,0 +1,46 @@
+"""The local JAX device's matmul as a black box."""
+
+import jax
+import jax.numpy as jnp
+import ml_dtypes
+import numpy as np
+
+from arith.errors import InputError, suggest
+from arith.formats import canonical
+from arith.probing.box import Mma
+from arith.units.base import Inputs, input_names
+
+_DTYPES = {
+    "fp32": np.float32,
+    "tf32": np.float32,
+    "fp16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "e4m3": ml_dtypes.float8_e4m3fn,
+    "e5m2": ml_dtypes.float8_e5m2,
+    "e4m3fnuz": ml_dtypes.float8_e4m3fnuz,
+    "e5m2fnuz": ml_dtypes.float8_e5m2fnuz,
+}
+
+
+def device_matmul(inputs: Inputs, output: str = "fp32") -> Mma:
+    """A @ B on JAX's default device. Probe it with `with_c=False`.
+
+    JAX has no way to put C into an MMA unit's accumulator, so this box ignores C. Values are cast
+    on the host, so that the device runs nothing but the product.
+    """
+    names = input_names(inputs)
+    dtype_a, dtype_b, dtype_d = map(_dtype, (*names, canonical(output)))
+    precision = "highest" if "fp32" in names else "default"  # on a GPU the default is TF32
+
+    @jax.jit
+    def multiply(a: np.ndarray, b: np.ndarray) -> jax.Array:
+        contraction = (((1,), (0,)), ((), ()))
+        return jax.lax.dot_general(a, b, contraction, precision, jnp.dtype(dtype_d))
+
+    return lambda a, b, _: np.asarray(multiply(a.astype(dtype_a), b.astype(dtype_b)))
+
+
+def _dtype(name: str) -> type:
+    if name not in _DTYPES:
+        raise InputError(f"A device's matmul cannot be probed in {name}. {suggest(name, _DTYPES)}")
+    return _DTYPES[name]
