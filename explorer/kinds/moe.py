@@ -29,10 +29,10 @@ from workloads.scaling import Scaling
 
 _FIT = "batches 1, 4 and 64 of the H20 timings in ZelinMa557/warp_decode"
 FITTED = {
-    "launch_us": Constant(2.0, "µs a kernel", "fitted", _FIT),
-    "grouped_memory_efficiency": Constant(0.8, "of DRAM bandwidth", "fitted", _FIT),
-    "warp_memory_efficiency": Constant(0.9, "of DRAM bandwidth", "fitted", _FIT),
-    "sram_efficiency": Constant(0.6, "of SRAM bandwidth", "fitted", _FIT),
+    "launch_us": Constant(1.86, "µs a kernel", "fitted", _FIT),
+    "grouped_memory_efficiency": Constant(0.813, "of DRAM bandwidth", "fitted", _FIT),
+    "warp_memory_efficiency": Constant(0.847, "of DRAM bandwidth", "fitted", _FIT),
+    "sram_efficiency": Constant(0.615, "of SRAM bandwidth", "fitted", _FIT),
 }
 MAX_MATRIX_VALUES = 2**27  # of one expert's gate, all of which is emulated
 _SHAPE_KEYS = ("hidden", "intermediate", "experts", "top_k", "layers")

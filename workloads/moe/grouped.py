@@ -7,16 +7,19 @@ import jax.numpy as jnp
 
 import arith
 from workloads.moe.fp32 import weighted_sum
+from workloads.moe.router import touched_experts
 from workloads.recipe import Recipe, fold_key, product, quantise
+from workloads.scaling import Operand
 
-_LARGEST_TILE = 64  # rows. Padding never changes a result, so the tile is chosen for speed.
+_LARGEST_TILE = 128  # rows. Padding never changes a result, so the tile is chosen for speed.
 
 
 class Tiles(NamedTuple):
     """Where each (token, routed expert) lies in a buffer sorted by expert and padded to tiles."""
 
     rows: jax.Array  # [batch, k]
-    experts: jax.Array  # [tiles]; -1 for a tile that no token reaches
+    owners: jax.Array  # [tiles], an index into `experts`; -1 for a tile that no token reaches
+    experts: jax.Array  # those that get tokens
     height: int
 
 
@@ -39,7 +42,7 @@ def grouped_layer(
     the GEMM's FP32 results, which are then quantised straight away.
     """
     tiles = _tiles(expert_ids, len(gate))
-    gathered = jnp.zeros((len(tiles.experts) * tiles.height, x.shape[1]), jnp.float32)
+    gathered = jnp.zeros((len(tiles.owners) * tiles.height, x.shape[1]), jnp.float32)
     gathered = gathered.at[tiles.rows].set(arith.quantize(x, buffers)[:, None])
     gates, ups = jnp.split(_gemm(recipes[0], gathered, (gate, up), tiles, fold_key(key, 0)), 2, 1)
     outputs = _gemm(recipes[1], jax.nn.silu(gates) * ups, (down,), tiles, fold_key(key, 1))
@@ -48,9 +51,10 @@ def grouped_layer(
     return arith.quantize(combined, output)
 
 
-def _tiles(expert_ids: jax.Array, experts: int) -> Tiles:
-    routed = expert_ids.ravel()
-    height = min(1 << (max(len(routed) // (2 * experts), 1) - 1).bit_length(), _LARGEST_TILE)
+def _tiles(expert_ids: jax.Array, all_experts: int) -> Tiles:
+    touched, slots = touched_experts(expert_ids, all_experts)
+    routed, experts = slots.ravel(), len(touched)
+    height = min(1 << (max(len(routed) // experts, 1) - 1).bit_length(), _LARGEST_TILE)
     most_tiles = min(len(routed), len(routed) // height + experts)
     loads = jnp.bincount(routed, length=experts)
     tiles_used = -(-loads // height)
@@ -59,7 +63,8 @@ def _tiles(expert_ids: jax.Array, experts: int) -> Tiles:
     sorted_position = jnp.argsort(jnp.argsort(routed, stable=True))
     rows = sorted_position + padding_before[routed]
     owners = jnp.searchsorted(tile_ends, jnp.arange(most_tiles), side="right", method="compare_all")
-    return Tiles(rows.reshape(expert_ids.shape), jnp.where(owners < experts, owners, -1), height)
+    owners = jnp.where(owners < experts, owners, -1)
+    return Tiles(rows.reshape(expert_ids.shape), owners, touched, height)
 
 
 def _gemm(
@@ -72,20 +77,25 @@ def _gemm(
     """Each tile of the buffer times its expert's weights, which are joined side by side."""
     columns = sum(matrices.shape[1] for matrices in weights)
 
+    def quantise_expert(expert: jax.Array) -> Operand:
+        parts = [quantise(recipe, matrices[expert], weights=True) for matrices in weights]
+        return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
+
+    quantised = jax.lax.map(quantise_expert, tiles.experts)
+
     def run_tile(tile: tuple) -> jax.Array:
-        index, expert, activations = tile
+        index, owner, activations = tile
 
         def multiply() -> jax.Array:
-            parts = [quantise(recipe, matrices[expert], weights=True) for matrices in weights]
-            joined = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
-            return product(recipe, activations, joined, fold_key(key, index))
+            own = jax.tree.map(lambda leaf: leaf[owner], quantised)
+            return product(recipe, activations, own, fold_key(key, index))
 
         return jax.lax.cond(
-            expert >= 0, multiply, lambda: jnp.zeros((tiles.height, columns), jnp.float32)
+            owner >= 0, multiply, lambda: jnp.zeros((tiles.height, columns), jnp.float32)
         )
 
-    count = len(tiles.experts)
+    count = len(tiles.owners)
     by_tile = jax.tree.map(
         lambda leaf: leaf.reshape(count, tiles.height, -1), quantise(recipe, buffer)
     )
-    return jax.lax.map(run_tile, (jnp.arange(count), tiles.experts, by_tile)).reshape(-1, columns)
+    return jax.lax.map(run_tile, (jnp.arange(count), tiles.owners, by_tile)).reshape(-1, columns)

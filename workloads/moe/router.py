@@ -41,6 +41,16 @@ def random_routing(
     return expert_ids, jax.nn.softmax(jax.random.normal(weight_key, (batch, k), jnp.float32))
 
 
+def touched_experts(expert_ids: jax.Array, experts: int) -> tuple[jax.Array, jax.Array]:
+    """A list of fixed length with every expert that gets a token, and each id's place in it.
+
+    Only their weights need quantising, which spares a small batch most of the layer.
+    """
+    if expert_ids.size >= experts:
+        return jnp.arange(experts), expert_ids
+    return expert_ids.ravel(), jnp.arange(expert_ids.size).reshape(expert_ids.shape)
+
+
 def expert_shares(experts: int, k: int, skew: float) -> np.ndarray:
     """For each expert, the chance that `random_routing` sends it a given token. They sum to k.
 

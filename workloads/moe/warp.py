@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 import arith
 from workloads.moe.fp32 import weighted_sum
+from workloads.moe.router import touched_experts
 from workloads.scaling import scale_operand
 
 LANES = 32
@@ -27,10 +28,7 @@ def warp_layer(
     output: str,
 ) -> jax.Array:
     """The layer's output. `formats` has the weights' format and scaling in the two kernels."""
-    # Only the experts that some token reaches are quantised, each once.
-    touched, slots = jnp.unique(
-        expert_ids, size=min(len(gate), expert_ids.size), return_inverse=True
-    )
+    touched, slots = touched_experts(expert_ids, len(gate))
     gate, up = (_widened(matrices, touched, *formats[0], lane_width[0]) for matrices in (gate, up))
     down = _widened(down, touched, *formats[1], lane_width[1])
 
@@ -46,7 +44,7 @@ def warp_layer(
         return _butterfly(weighted_sum(weights, jnp.moveaxis(by_expert, 0, -1)))
 
     dealt = jax.vmap(partial(_deal, width=lane_width[0]))(arith.quantize(x, "bf16"))
-    tokens = (dealt, slots.reshape(expert_ids.shape), routing_weights)
+    tokens = (dealt, slots, routing_weights)
     return arith.quantize(jax.lax.map(run_token, tokens), output)
 
 
