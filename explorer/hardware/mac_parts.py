@@ -7,8 +7,8 @@ A part is a few counts of one-bit cells. Synthesis gives the transistors in a ce
 import json
 import math
 from collections.abc import Iterable, Mapping
-from importlib import resources
 from numbers import Real
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -18,7 +18,9 @@ from arith.formats import Format
 Number = Any  # a float, or a JAX scalar
 Coefficients = Mapping[str, Mapping[str, float]]  # part: {cell: transistors}
 
-FIT = json.loads(resources.files(__package__).joinpath("data/mac_fit.json").read_text("utf-8"))
+FIT_NAME = "mac_fit.json"
+DATA_FOLDER = Path(__file__).parent / "data"
+COEFFICIENTS = json.loads((DATA_FOLDER / FIT_NAME).read_text("utf-8"))["coefficients"]
 
 _CORNER_BITS = 1.0  # over about this many bits, a minimum passes from one operand to the other
 
@@ -32,7 +34,7 @@ class Part(NamedTuple):
     stochastic: bool = False  # its cells are RNE's, and it needs random bits too
 
 
-def transistors(parts: Iterable[Part], coefficients: Coefficients = FIT["coefficients"]) -> Number:
+def transistors(parts: Iterable[Part], coefficients: Coefficients = COEFFICIENTS) -> Number:
     """The sum over the parts of copies × cells × transistors a cell."""
     return sum(
         part.copies * sum(coefficients[part.name][cell] * n for cell, n in part.cells.items())

@@ -1,0 +1,86 @@
+"""`mma-explorer rtl` and `synth`: a design's Verilog, and its size in Yosys."""
+
+import inspect
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from explorer.atomic import atomic_write
+from explorer.hardware.mac import circuit_parts
+from explorer.hardware.mac_parts import transistors
+from explorer.rtl.choosing import choose_circuit
+from explorer.rtl.circuit import Circuit
+from explorer.rtl.synthesis import synthesise
+from explorer.rtl.verilog import generate
+
+Text = str | None
+Count = int | None
+
+
+def _options(
+    best: Annotated[
+        Path | None, typer.Argument(help="A run's best.json, or its folder. Options override it.")
+    ] = None,
+    method: Annotated[
+        Literal["search", "sweep"] | None,
+        typer.Option(case_sensitive=False, help="Whose best design; by default the search's."),
+    ] = None,
+    unit: Annotated[Text, typer.Option(help="Start from a real unit, such as hopper.")] = None,
+    inputs: Annotated[Text, typer.Option(help="A format, or a pair such as 'e4m3*e5m2'.")] = None,
+    length: Annotated[Count, typer.Option(help="L, the products in a step.")] = None,
+    frac_bits: Annotated[Count, typer.Option(help="F, the bits that alignment keeps.")] = None,
+    align_rounding: Annotated[Text, typer.Option(help="rz (the default), rne, rd or ru.")] = None,
+    output: Annotated[Text, typer.Option(help="The format of c and d; by default fp32.")] = None,
+    output_bits: Annotated[Count, typer.Option(help="The fraction bits that d keeps.")] = None,
+    output_rounding: Annotated[Text, typer.Option(help="rz (the default), rne, rd or ru.")] = None,
+    zero_exponent: Annotated[Count, typer.Option(help="The exponent of a zero term.")] = None,
+    addend: Annotated[Text, typer.Option(help="The format of c, if it is not d's.")] = None,
+    promote_every: Annotated[
+        Count, typer.Option(help="Products between promotions; above 0 adds an FP32 adder.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Write to this file instead.")] = None,
+) -> None:
+    """The options that both commands take."""
+
+
+def _circuit_command(describe: Callable[[Circuit], str]) -> Callable[..., None]:
+    """A command that prints what `describe` says about the circuit that its options choose."""
+
+    def command(best: Path | None, method: Text, out: Path | None, **options: Any) -> None:
+        text = describe(choose_circuit(best, method, options))
+        if out is None:
+            print(text, end="")
+        else:
+            with atomic_write(out) as file:
+                file.write(text)
+
+    command.__doc__ = describe.__doc__
+    command.__annotations__ = _options.__annotations__
+    command.__signature__ = inspect.signature(_options)  # type: ignore[attr-defined]
+    return command
+
+
+@_circuit_command
+def rtl(circuit: Circuit) -> str:
+    """Print synthesisable Verilog for a fused dot product."""
+    return generate(circuit)
+
+
+@_circuit_command
+def synth(circuit: Circuit) -> str:
+    """Synthesise a fused dot product with Yosys, and print its size as JSON."""
+    result = synthesise(circuit)
+    parts = circuit_parts(circuit.unit, promote_every=circuit.promote_every)
+    report = {
+        "transistors": result.transistors,
+        "logic_depth": result.logic_depth,
+        "modelled_transistors": round(transistors(parts)),
+        "parts": result.parts,
+        "design": circuit.parameters(),
+        "tool": result.tool,
+        "note": "generic CMOS gates without pipelining, buffers or wires; not a foundry's area",
+    }
+    return json.dumps(report, indent=2) + "\n"

@@ -1,0 +1,1 @@
+"""The circuit of a `FusedDot`: its Verilog, its simulation and its synthesis."""
