@@ -14,7 +14,7 @@ def whole_number(what: str, value: Any, *, least: int = 1, most: int = MAX_SIZE)
         value = value.item()
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and least <= value <= most and value == int(value)):
-        raise InputError(
-            f"{what}: {value!r:.40} is not allowed; give a whole number from {least} to {most:,}"
-        )
+        remedy = f"give a whole number from {least} to {most:,}"
+        quotes = ", without quotes" if isinstance(value, str) else ""
+        raise InputError(f"{what}: {value!r:.40} is not allowed; {remedy}{quotes}")
     return int(value)

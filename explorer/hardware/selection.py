@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from explorer.hardware.machine import Machine
 from explorer.hardware.roofline import Work
-from explorer.hardware.smooth import fits
+from explorer.hardware.smooth import fits, smooth_min
 from workloads.sampling.counts import Counts, expected_insertions, vectors
 
 _LANE_BITS = 32
@@ -42,12 +42,19 @@ class Selector:
         busy_cores = jnp.minimum(self.rows, chip["cores"])
         missed = 1 - fits(self.rows * row_bytes, room)
         missed += (counts.passes - 1) * (1 - fits(busy_cores * row_bytes, room))
+
+        # Each core has only its share of the on-chip bandwidth, wherever its row comes from.
+        busy_share = busy_cores / chip["cores"]
+        on_chip_ratio = machine.sram_bandwidth_bytes_per_s * 1e-12
+        on_chip_ratio /= machine.design.bandwidth_bytes_per_s * 1e-12
         return replace(
             self._busy(machine, row_ops, row_s),
             dram_bytes=self.rows * row_bytes * missed,
             sram_bytes=self.rows * row_bytes * (counts.passes - missed),
-            memory_efficiency=chip["gemm_memory_efficiency"],
-            sram_efficiency=busy_cores / chip["cores"],
+            memory_efficiency=smooth_min(
+                busy_share * on_chip_ratio, chip["gemm_memory_efficiency"]
+            ),
+            sram_efficiency=busy_share,
             overhead_s=chip["gemm_launch_us"] * 1e-6,
         )
 

@@ -29,6 +29,7 @@ from workloads.sampling.lm_head import (
     Head,
     after_buckets,
     gaussian_head,
+    logit_error,
     ranking_errors,
     whole_head,
 )
@@ -124,13 +125,13 @@ class SamplingWorkload(LlmWorkload):
         head = self._lm_head(seed)
         exact, summed = _logits(head, arithmetic, seed)
         logits = np.asarray(arith.quantize(summed, options.logit_format, saturate=True))
-        logit_error = np.linalg.norm(logits - exact) / np.linalg.norm(exact)
+        error = logit_error(exact, logits, self._k)
         if options.top_k_method == "buckets":
             logits = after_buckets(head, logits, self._k, options.buckets, options.bucket_keep)
         difference = self._probabilities(logits) - self._probabilities(exact)
         return ranking_errors(exact, logits, self._k) | {
             "sampling_distance": float(np.abs(difference).sum(axis=1).mean() / 2),
-            "logit_error": float(logit_error),
+            "logit_error": error,
         }
 
     def constants(self, chip: Chip) -> Mapping[str, Constant]:
@@ -150,7 +151,7 @@ class SamplingWorkload(LlmWorkload):
         return (
             *super().notes(),
             f"Sampling accuracy is measured on {self.trials} rows of a Gaussian LM head with the "
-            "model's shape, not on its weights. The key head takes a real one.",
+            "model's shape. A trained head can lose twice as much to FP8; the key head takes one.",
         )
 
     @property

@@ -62,7 +62,7 @@ def gaussian_head(
     hidden = random.standard_normal((groups, together, width), np.float32)
     inverse = np.linalg.pinv(hidden).mT
     pinned = targets.mT.astype(np.float32) @ inverse
-    free = random.standard_normal(pinned.shape, np.float32)
+    free = random.standard_normal((groups, candidates, width), np.float32)
     free -= free @ hidden.mT @ inverse
     room = np.maximum(1 - np.square(pinned).sum(axis=-1, keepdims=True), 0)
     weights = pinned + free * np.sqrt(room / max(width - together, 1))
@@ -89,6 +89,13 @@ def after_buckets(head: Head, logits: np.ndarray, k: int, buckets: int, keep: in
         kept = [np.isin(row, selected) for row, selected in zip(tokens, chosen, strict=True)]
         results.append(np.where(kept, values, -np.inf))
     return np.concatenate(results)
+
+
+def logit_error(exact: np.ndarray, computed: np.ndarray, k: int) -> float:
+    """The RMS error of the true k largest logits, over their RMS."""
+    largest, places = map(np.asarray, top_k(exact, k))
+    errors = np.take_along_axis(computed, places, axis=1) - largest
+    return float(np.linalg.norm(errors) / np.linalg.norm(largest))
 
 
 def ranking_errors(exact: np.ndarray, computed: np.ndarray, k: int) -> dict[str, float]:

@@ -47,6 +47,12 @@ def test_lanes_that_the_chip_lacks_cost_macs():
     assert selection(top_k_method="unit")[1] < MACHINE.peak_flops
 
 
+def test_one_core_reads_at_its_share_of_the_bandwidth():
+    one_pass_s = 4 * 128256 / (CPU["sram_bandwidth_bytes_per_s"] / CPU["cores"])
+    time_s, _ = selection(top_k_method="sort", simd_width=4096)
+    assert time_s == pytest.approx((3 + 17) * one_pass_s, rel=0.1)
+
+
 def test_a_core_takes_a_row():
     cycles = 128256 / 8 + 40 * (1 + np.log(128256 / 40)) + 40
     for batch, rounds in [(1, 1), (8, 1), (9, 2)]:
@@ -98,6 +104,6 @@ def test_a_real_head_must_have_the_models_shape(small, tmp_path):
     keys = {"head": "head.npz", "top_k": 20}
     workload = SamplingWorkload.model_validate(small | keys, context={"folder": tmp_path})
     assert tmp_path / "head.npz" in workload.files()
-    assert 0.02 < workload.accuracy(FP8, SamplingOptions(), 0)["logit_error"] < 0.05
+    assert 0.005 < workload.accuracy(FP8, SamplingOptions(), 0)["logit_error"] < 0.025
     with pytest.raises(ValueError, match=r"b \[768, 50257\]"):
         SamplingWorkload.model_validate({"model": "gpt-2", **keys}, context={"folder": tmp_path})
