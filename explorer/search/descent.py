@@ -25,7 +25,7 @@ _LANES = 8  # starts in one call; fixed, so that a scenario compiles once
 
 # Rprop steps by the gradient's sign alone, so one layer's faint pull on the energy moves its F
 # as surely as a broken constraint does, and halving on each reversal finds a kink by bisection.
-_OPTIMISER = optax.rprop(0.12, eta_minus=0.5, eta_plus=1.2, max_step_size=0.25)
+_OPTIMISER = optax.scale_by_rprop(0.15, eta_minus=0.5, eta_plus=1.2, max_step_size=0.25)
 
 
 @dataclass(frozen=True)
@@ -130,8 +130,10 @@ def _descend_lanes(problem: Problem, target: Target, *lanes: Any) -> Any:
             # At a bound, a gradient that points outward is spent.
             blocked = jnp.where(gradient > 0, position <= 0, position >= 1)
             gradient = jnp.where(blocked, 0, jnp.sign(jnp.nan_to_num(gradient)))
-            update, state = _OPTIMISER.update(gradient, state)
-            return (jnp.clip(position + update, 0, 1), state), (position, loss, term_values)
+            # Optax's own update lags a step and rests after a reversal; its step sizes do neither.
+            _, state = _OPTIMISER.update(gradient, state)
+            onward = jnp.clip(position - state.step_sizes * gradient, 0, 1)  # type: ignore[attr-defined]
+            return (onward, state), (position, loss, term_values)
 
         return jax.lax.scan(step, (position, state), length=STEPS_PER_ROUND)
 

@@ -8,6 +8,7 @@ from arith.errors import InputError
 from arith.formats import canonical
 from arith.modes import rounding_mode
 from explorer import quantities
+from explorer.hardware import CHIP_NAMES
 from explorer.study.axes import AxisKey, whole_number
 
 
@@ -21,13 +22,17 @@ def _word(value: Any) -> str:
     return text(value).lower()
 
 
+def _chip(value: Any) -> str:
+    return _word(value) if _word(value) in CHIP_NAMES else value
+
+
 def _rounding(value: Any) -> str:
     return rounding_mode(text(value), "rounding")
 
 
 def _inputs(value: Any) -> str:
     """A format, or the formats of a and b as "e4m3*e5m2"."""
-    names = [canonical(text(name)) for name in _halves(value)]
+    names = [_format(name) for name in _halves(value)]
     if len(names) not in (1, 2):
         raise InputError(f'{value!r} is neither a format nor a pair such as "e4m3*e5m2"')
     return "*".join(dict.fromkeys(names))
@@ -43,33 +48,30 @@ def _flag(value: Any) -> bool:
     return value
 
 
-def _checked(
-    parse: Callable[[Any], Any], allowed: Callable[[Any], bool], wanted: str
-) -> Callable[[Any], Any]:
-    def parse_and_check(value: Any) -> Any:
-        parsed = parse(value)
-        if not allowed(parsed):
-            raise InputError(f"{value!r} is out of range; it must be {wanted}")
-        return parsed
-
-    return parse_and_check
+def _within(parse: Callable[[Any], Any], least: float, most: float, advice: str, value: Any) -> Any:
+    parsed = parse(value)
+    if not least <= parsed <= most:
+        raise InputError(f"{value!r} is out of range; give {least:g} to {most:g}{advice}")
+    return parsed
 
 
 def _quantity(column: str, dimension: quantities.Dimension, least: float, most: float) -> AxisKey:
     # The floor catches a forgotten unit: `sram = 64` would be 64 bytes.
-    parse = _checked(
-        partial(quantities.parse_quantity, dimension=dimension),
-        lambda value: least <= value <= most,
-        f'from {least:g} to {most:g} as {column}; write it with its unit, as "{dimension.example}"',
-    )
-    return AxisKey(column, parse, "real", geometric=True)
+    advice = f' as {column}, or write it with its unit, as "{dimension.example}"'
+    parse = partial(quantities.parse_quantity, dimension=dimension)
+    return AxisKey(column, partial(_within, parse, least, most, advice), "real", geometric=True)
+
+
+def _number(value: Any) -> float:
+    return quantities.parse_number(str(value))
 
 
 def _share(column: str) -> AxisKey:
-    parse = _checked(
-        lambda value: quantities.parse_number(str(value)), lambda v: 0 <= v <= 1, "from 0 to 1"
-    )
-    return AxisKey(column, parse, "real")
+    return AxisKey(column, partial(_within, _number, 0, 1, ""), "real")
+
+
+def _format(value: Any) -> str:
+    return canonical(text(value))
 
 
 # Keys that go to `Unit.replace`.
@@ -77,7 +79,7 @@ UNIT_KEYS = {
     "length": AxisKey("length", whole_number, geometric=True),
     "frac_bits": AxisKey("frac_bits", whole_number, "integer"),
     "align_rounding": AxisKey("align_rounding", _rounding),
-    "output": AxisKey("output", lambda value: canonical(text(value))),
+    "output": AxisKey("output", _format),
     "output_bits": AxisKey("output_bits", whole_number, "integer"),
     "output_rounding": AxisKey("output_rounding", _rounding),
     "zero_exponent": AxisKey("zero_exponent", whole_number),
@@ -94,12 +96,12 @@ HARDWARE_KEYS = {
     "sram_kv_share": _share("sram_kv_share"),
 }
 DESIGN_KEYS = {
-    "base": AxisKey("base", text),
+    "base": AxisKey("base", _chip),
     "unit": AxisKey("unit", _word),
     "inputs": AxisKey("inputs", _inputs),
     **UNIT_KEYS,
     "promote_every": AxisKey(
-        "promote_every", _checked(whole_number, lambda n: n >= 0, "0 or more"), geometric=True
+        "promote_every", partial(_within, whole_number, 0, 1e9, ""), geometric=True
     ),
     **HARDWARE_KEYS,
 }

@@ -127,12 +127,14 @@ def _build(written: dict[str, Any], name: str, source: str, folder: Path) -> Stu
         check_keys(design, design_keys | dict.fromkeys(["frac_bits_per", *_CONSTANTS_IN_DESIGN]))
     axes |= _read_axes(design, design_keys, "[design]")
 
-    filled = {"accuracy": accuracy, "goal": goal_section, "search": search, "confirm": confirm}
+    filled = {"accuracy": accuracy, "search": search, "confirm": confirm}
+    resolved = file.model_copy(update=filled).model_dump(exclude_none=True, warnings=False)
+    resolved["goal"] |= goal_section.model_dump()  # in the written order, which ranks objectives
     return Study(
         name=file.name or name,
         source=source,
         folder=folder,
-        resolved=file.model_copy(update=filled).model_dump(exclude_none=True, warnings=False),
+        resolved=resolved,
         axes=axes,
         keys={key.column: key for key in [*design_keys.values(), *keys]},
         frac_bits_per=frac_bits_per,

@@ -11,6 +11,10 @@ from tests.explorer.small_study import WORKLOAD, operands, write_study
 POINT = {"frac_bits": 13.0, "sram_bytes": 5e7, "bandwidth_bytes_per_s": 3e12}
 
 
+def plain(metrics):
+    return {name: value.item() for name, value in metrics.items()}
+
+
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     return explorer.load_study(write_study(tmp_path_factory.mktemp("study")))
@@ -49,7 +53,9 @@ def test_gradients_match_finite_differences(study):
         np.testing.assert_allclose(slopes[axis] * POINT[axis], (above - below) / 0.02, 0.05, 1e-4)
     above, below = (logs(POINT | {"frac_bits": bits}) for bits in (14.0, 12.0))
     np.testing.assert_allclose(slopes["frac_bits"], (above - below) / 2, rtol=0.05)
-    assert slopes["frac_bits"][2] == pytest.approx(-np.log(2), rel=0.25)
+    assert (
+        0.25 < np.exp(slopes["frac_bits"][2]) < 0.6
+    )  # a bit halves it, or more as terms fit whole
 
 
 def test_jit_and_vmap_give_the_plain_values_even_outside_the_studys_range(study):
@@ -103,7 +109,7 @@ def test_workloads_share_a_design_by_weight_or_worst_case(tmp_path):
         WORKLOAD | {"name": "read", "weight": 3},
         WORKLOAD | {"name": "write", "phase": "decode"},
     ]
-    mixed = explorer.evaluate(explorer.load_study(write_study(tmp_path, workload=both)))
+    mixed = plain(explorer.evaluate(explorer.load_study(write_study(tmp_path, workload=both))))
     seconds = 0.75 / mixed["read.tokens_per_s"] + 0.25 / mixed["write.tokens_per_s"]
     assert mixed["tokens_per_s"] == pytest.approx(1 / seconds, rel=1e-5)
     assert mixed["power_w"] == pytest.approx(

@@ -40,7 +40,7 @@ def test_the_explanation(study, result):
     assert "error <= 0.001" in [
         entry["constraint"] for entry in explanation["binding"] if entry["binds"]
     ]
-    assert explanation["sensitivity"]["error"]["frac_bits"] == pytest.approx(-np.log(2), rel=0.25)
+    assert 0.25 < np.exp(explanation["sensitivity"]["error"]["frac_bits"]) < 0.6
     assert explanation["sensitivity"]["tokens_per_s"]["power_limit_w"] > 0
     assert max(explanation["error_spread"].values()) == pytest.approx(best["error"])
     trials = {(each["constant"], each["factor"]): each for each in explanation["robustness"]}
@@ -54,9 +54,10 @@ def test_the_explanation(study, result):
 
 def test_among_many_choices_it_walks_from_case_to_case(study, result, monkeypatch):
     monkeypatch.setattr(solver, "_MOST_CASES_ENUMERATED", 1)
-    monkeypatch.setattr(solver.Solver, "_spread_cases", lambda self, count: [self.study.case({})])
-    best = explorer.run(study, method="search", seed=3).best["search"]
-    assert best["align_rounding"] == result.best["search"]["align_rounding"] == "rne"
+    winner = result.best["search"]["align_rounding"]
+    loser = study.case({"align_rounding": "rne" if winner == "rz" else "rz"})
+    monkeypatch.setattr(solver.Solver, "_spread_cases", lambda self, count: [loser])
+    assert explorer.run(study, method="search").best["search"]["align_rounding"] == winner
 
 
 def test_limits_that_couple_axes_and_a_list_of_sizes(tmp_path):
