@@ -58,7 +58,7 @@ def _accuracy() -> list[Row]:
             / norm(same_weights),
         }
 
-    return [measure("warp", None)] + [measure("grouped", f) for f in (*range(6, 16), 19, 25)]
+    return [measure("warp", None)] + [measure("grouped", f) for f in (*range(6, 12), 13, 25)]
 
 
 def _exact_layer(x: np.ndarray, weights: list[np.ndarray], shares: np.ndarray) -> np.ndarray:

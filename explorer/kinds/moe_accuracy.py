@@ -30,7 +30,8 @@ def layer_errors(
     result = moe_layer(*layer, method=method, unit=recipe, key=key)
     activations = _hidden(x, gate[0], up[0]).astype(ml_dtypes.bfloat16).astype(np.float32)
     products = zip((x, activations), (gate[0], down[0]), LANE_WIDTH, strict=True)
-    quantisation = (recipe.formats[1], recipe.scaling, recipe.unit.output)
+    sums = "fp32" if method == "warp" else recipe.unit.output
+    quantisation = (recipe.formats[1], recipe.scaling, sums)
     return {
         "error": max(_sum_error(method, recipe, *product, key) for product in products),
         "pipeline_error": _error(result, _exact_output(hidden, intermediate, seed, quantisation)),

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 import arith
 from arith.errors import InputError, suggest
+from arith.units.base import input_names
 from workloads.moe.grouped import grouped_layer
 from workloads.moe.warp import warp_layer
 from workloads.recipe import Recipe, check_recipe, holds
@@ -53,15 +54,20 @@ def moe_layer(
     """
     check_method(method)
     arrays = _checked(x, gate, up, down, expert_ids, routing_weights)
-    recipe = _recipe(unit, inputs)
     if method == "grouped":
+        recipe = _recipe(unit, inputs)
         check_recipe(recipe)
         return _grouped(*arrays, (recipe, recipe), key, buffers="bf16", output=output)
     widths = (lane_width, lane_width) if isinstance(lane_width, int) else tuple(lane_width)
     if len(widths) != 2 or not all(isinstance(width, int) and width > 0 for width in widths):
         raise InputError(f"lane_width is a positive whole number or two, not {lane_width!r}")
-    weights = (recipe.formats[1], recipe.scaling)
+    weights = warp_weights(_recipe(unit, inputs) if unit else None, inputs or DEFAULT_FORMAT)
     return warp_layer(*arrays, formats=(weights, weights), lane_width=widths, output=output)
+
+
+def warp_weights(recipe: Recipe | None, inputs: str = DEFAULT_FORMAT) -> tuple[str, str]:
+    """The format and the scaling of warp decode's weights, which need no unit that takes them."""
+    return (recipe.formats[1], recipe.scaling) if recipe else (input_names(inputs)[1], "row")
 
 
 def check_method(method: str) -> None:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from workloads.moe.grouped import grouped_layer
-from workloads.moe.layer import DEFAULT_FORMAT, LANE_WIDTH
+from workloads.moe.layer import LANE_WIDTH, warp_weights
 from workloads.moe.router import route
 from workloads.moe.warp import warp_layer
 from workloads.recipe import Recipe, fold_key, linear
@@ -82,10 +82,7 @@ class Pass:
         arrays = (x, weights.gate, weights.up, weights.down, *routing)
         recipes = (self.recipes.get("ffn_up"), self.recipes.get("ffn_down"))
         if self.moe == "warp":
-            formats = tuple(
-                (recipe.formats[1], recipe.scaling) if recipe else (DEFAULT_FORMAT, "row")
-                for recipe in recipes
-            )
+            formats = tuple(map(warp_weights, recipes))
             return warp_layer(*arrays, formats=formats, lane_width=LANE_WIDTH, output="bf16")
         storage = "bf16" if any(recipes) else "fp32"
         return _grouped(*arrays, recipes, self._next_key(), buffers=storage, output=storage)
