@@ -1,7 +1,9 @@
 """The `mma-explorer` command. Each subcommand is a plain function in a module of this package."""
 
+import errno
 import importlib
 import sys
+from collections.abc import Iterable
 
 import typer
 
@@ -28,16 +30,23 @@ _COMMANDS: dict[str, str] = {
 }
 
 
+def build_app(names: Iterable[str] = _COMMANDS) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback(help="Explore accuracy against cost for matrix-multiply units.")(lambda: None)
+    for name in names:
+        module, function = _COMMANDS[name].split(":")
+        app.command(name)(getattr(importlib.import_module(f"{__name__}.{module}"), function))
+    return app
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line. Bad input exits with status 2, a failing disk with 1."""
     arguments = sys.argv[1:] if arguments is None else arguments
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help="Explore accuracy against cost for matrix-multiply units.")(lambda: None)
-    for name in [word for word in arguments[:1] if word in _COMMANDS] or _COMMANDS:
-        module, function = _COMMANDS[name].split(":")
-        app.command(name)(getattr(importlib.import_module(f"{__name__}.{module}"), function))
+    app = build_app([word for word in arguments[:1] if word in _COMMANDS] or _COMMANDS)
     try:
         app(args=arguments, prog_name="mma-explorer")
     except (InputError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "; free some space and repeat the command, which resumes" if full else ""
+        print(f"error: {error}{remedy}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

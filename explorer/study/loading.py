@@ -26,8 +26,7 @@ from explorer.study.study import Study, WorkloadEntry, file_hash
 from explorer.textfiles import read_toml, tidy_keys
 
 _PACKAGE = Path(__file__).parents[1]
-# Constants that so many studies set that `[design]` takes them too.
-_CONSTANTS_IN_DESIGN = ("max_bandwidth",)
+SINGLE_DESIGN_KEYS = ("frac_bits_per", "max_bandwidth")  # keys of [design] that are no axes
 
 
 def load_study(study: str | Path | Mapping[str, Any]) -> Study:
@@ -114,8 +113,9 @@ def _build(written: dict[str, Any], name: str, source: str, folder: Path) -> Stu
     for entry in entries:
         design_keys |= _model_keys(entry.kind.Options)
     design = dict(file.design)
-    constants = {key: design.pop(key) for key in _CONSTANTS_IN_DESIGN if key in design}
-    constants |= _flatten(file.constants)
+    constants = _flatten(file.constants)
+    if "max_bandwidth" in design:
+        constants["max_bandwidth"] = design.pop("max_bandwidth")
     mac_constants = _take_mac_constants(constants)
     frac_bits_per = str(design.pop("frac_bits_per", "unit")).lower()
     if frac_bits_per not in GROUPINGS:
@@ -124,7 +124,7 @@ def _build(written: dict[str, Any], name: str, source: str, folder: Path) -> Stu
             f"{suggest(frac_bits_per, GROUPINGS)}"
         )
     with blaming("[design]"):
-        check_keys(design, design_keys | dict.fromkeys(["frac_bits_per", *_CONSTANTS_IN_DESIGN]))
+        check_keys(design, design_keys | dict.fromkeys(SINGLE_DESIGN_KEYS))
     axes |= _read_axes(design, design_keys, "[design]")
 
     filled = {"accuracy": accuracy, "search": search, "confirm": confirm}
