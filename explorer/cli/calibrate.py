@@ -80,7 +80,8 @@ def _fit(parts: Sequence[ChipRows], columns: Sequence[str], seed: int) -> dict[s
         # Power is energy over time, and energy decides how much the power limit slows a kernel.
         rounds = [*rounds, ("power_w", having("power_w")), *rounds]
 
-    chip, constants = parts[0].chip, {}
+    chip = parts[0].chip
+    constants: dict[str, Constant] = {}
     for column, tables in rounds:
         fitted = calibration.fit(chip, tables, column, seed=seed)
         chip = chip.with_values({name: constant.value for name, constant in fitted.items()})

@@ -65,6 +65,7 @@ def chip_paths(name_or_path: str | Path, *, folder: Path | None = None) -> list[
 
 def save_chip(path: Path, origin: str | Path, constants: Mapping[str, Constant]) -> None:
     """Write the chip `origin` with these constants: a file is copied, a built-in is the base."""
+    entries: dict[str, Any]
     if _is_built_in(origin):
         header, entries = {"base": str(origin).strip().lower()}, {}
     else:

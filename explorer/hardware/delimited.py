@@ -42,7 +42,7 @@ def read_sheet(path: Path, likeness: Callable[[Sequence[str]], int]) -> Sheet:
         header = _header(lines[start], delimiter)
         body = io.StringIO("\n".join(lines[start + 1 :]))
         reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
-        records = {start + 1 + reader.line_num: record for record in reader}
+        records = [(start + 1 + reader.line_num, record) for record in reader]
     except csv.Error as error:
         raise InputError(f"{path}: not a table ({error}); save it as CSV") from None
 
@@ -51,7 +51,7 @@ def read_sheet(path: Path, likeness: Callable[[Sequence[str]], int]) -> Sheet:
         if columns.count(name) > 1:
             raise InputError(f"{path}: the column {name!r} stands twice; keep one")
     rows = {}
-    for line, record in records.items():
+    for line, record in records:
         cells = [cell.strip() for cell in record]
         if not any(cells) or cells[0].startswith("#") or list(map(_name, cells)) == header:
             continue

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from explorer.hardware.machine import Machine
-from explorer.hardware.roofline import BOUNDS, Cost
+from explorer.hardware.roofline import BOUNDS, Cost, index_of_largest
 
 
 def common_metrics(
@@ -28,7 +28,7 @@ def common_metrics(
         "power_w": energy_j / time_s,
         "tokens_per_s_per_mm2": tokens / chips / time_s / machine.design.die_area_mm2,
         "dram_bytes": chips * cost.total(cost.work.dram_bytes),
-        "bound": jnp.argmax(jnp.stack(time_by_bound)),
+        "bound": index_of_largest(time_by_bound),
         "memory_use": jnp.divide(needed_bytes, machine.design.capacity_bytes),
     }
 
@@ -38,6 +38,7 @@ def breakdown_rows(machine: Machine, cost: Cost, *, chips: int = 1) -> list[dict
 
     The `_s` columns named after BOUNDS add up to `time_s`, and `PART_energy_j` to `energy_j`.
     """
+    cost = jax.device_get(cost)
     work = cost.work
     energy_j = {
         f"{name}_energy_j": chips * np.asarray(joules) for name, joules in cost.energy_j.items()

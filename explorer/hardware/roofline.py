@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import jax
@@ -21,14 +21,15 @@ _NEWTON_STEPS = 4
 _PJ_PER_BIT = 8e-12  # in J/B
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class Work:
     """What one run of a kernel does on one chip. With several names, a field may be an array."""
 
-    name: str | tuple[str, ...]
+    name: str | tuple[str, ...] = field(metadata={"static": True})
     count: ArrayLike = 1  # the runs that the metrics add up
     matrix_flops: ArrayLike = 0.0
-    matrix_format: str | None = None  # None: the design's inputs
+    matrix_format: str | None = field(default=None, metadata={"static": True})  # None: the design's
     vector_flops: ArrayLike = 0.0
     dram_bytes: ArrayLike = 0.0
     sram_bytes: ArrayLike = 0.0  # operands that SRAM holds, and so DRAM does not move
@@ -46,9 +47,10 @@ class Work:
         return (self.name,) if isinstance(self.name, str) else self.name
 
 
-_NUMBERS = [each.name for each in fields(Work) if each.name not in ("name", "matrix_format")]
+_NUMBERS = [each.name for each in fields(Work) if not each.metadata.get("static")]
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Cost:
     """One run of each kernel on one chip. Every array has an entry a kernel."""
@@ -63,12 +65,20 @@ class Cost:
     @property
     def bound(self) -> jax.Array:
         """An index into BOUNDS."""
-        longest = jnp.argmax(jnp.stack([self.demand_s[name] for name in BOUNDS[:-1]]), axis=0)
+        longest = index_of_largest([self.demand_s[name] for name in BOUNDS[:-1]])
         return jnp.where(self.slowdown > _THROTTLED, BOUNDS.index("power"), longest)
 
     def total(self, per_run: ArrayLike) -> jax.Array:
         """The sum over all the runs of all the kernels."""
         return jnp.sum(jnp.multiply(per_run, self.work.count))
+
+
+def index_of_largest(values: Sequence[jax.Array]) -> jax.Array:
+    """An elementwise argmax over a short list, which XLA fuses where it would not a reduction."""
+    index, largest = jnp.zeros(jnp.shape(values[0]), int), values[0]
+    for number, value in enumerate(values[1:], 1):
+        index, largest = jnp.where(value > largest, number, index), jnp.maximum(value, largest)
+    return index
 
 
 def price(machine: Machine, works: Sequence[Work]) -> Cost:
@@ -147,6 +157,8 @@ def _speed(core: jax.Array, io: jax.Array, floor: ArrayLike) -> jax.Array:
     speed = jnp.minimum(1 / (io + core * jnp.square(floor) + 1e-6), 1.5)
     speed = jnp.minimum(speed, jnp.maximum(1.0, 1 / (io + core + 1e-6)))
     for _ in range(_NEWTON_STEPS):
+        # At the root, the last step alone has the root's gradient.
+        speed = jax.lax.stop_gradient(speed)
         voltage = floor + slope * speed
         demand = io + core * voltage**2
         step = (speed * demand - 1) / (demand + 2 * slope * core * voltage * speed + 1e-6)

@@ -1,6 +1,6 @@
 """Smooth maxima and steps, so that an optimum never sits on a kink."""
 
-from functools import reduce
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,15 @@ from jax.typing import ArrayLike
 _TINY = 1e-12  # keeps logarithms, ratios and their gradients finite at zero
 
 
-def p_norm(terms: list[ArrayLike], p: ArrayLike) -> jax.Array:
+def p_norm(terms: Sequence[ArrayLike], p: ArrayLike) -> jax.Array:
     """(Σ termᵖ)^(1/p) of terms that are not negative: their sum at p = 1, their maximum at ∞."""
-    largest = jax.lax.stop_gradient(reduce(jnp.maximum, terms, jnp.asarray(_TINY)))
-    powers = sum(jnp.exp(p * jnp.log(term / largest + _TINY)) for term in terms)
-    return largest * jnp.exp(jnp.log(powers) / p)
+    # Logarithms are the dearest part of the model, so the largest term is set apart: it needs none.
+    largest, others = jnp.maximum(terms[0], _TINY), []
+    for term in terms[1:]:
+        others.append(jnp.minimum(largest, term))
+        largest = jnp.maximum(largest, term)
+    powers = sum(jnp.exp(p * jnp.log(term / largest + _TINY)) for term in others)
+    return largest * jnp.exp(jnp.log(1 + powers) / p)
 
 
 def smooth_max(a: ArrayLike, b: ArrayLike, *, squarings: int = 3) -> jax.Array:
@@ -31,7 +35,7 @@ def smooth_max(a: ArrayLike, b: ArrayLike, *, squarings: int = 3) -> jax.Array:
 
 def smooth_min(a: ArrayLike, b: ArrayLike, *, squarings: int = 3) -> jax.Array:
     """The counterpart of `smooth_max` for positive numbers. It is never above either."""
-    return a / smooth_max(a, b, squarings=squarings) * b
+    return jnp.divide(a, smooth_max(a, b, squarings=squarings)) * b
 
 
 def overflow(ratio: ArrayLike) -> jax.Array:

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from explorer.hardware.metrics import breakdown_rows
 from explorer.hardware.roofline import Cost, Work, price
 from explorer.hardware.smooth import smooth_max
 from explorer.hardware.traffic import Placement
-from workloads.operations import Operation
+from workloads.operations import Attention, LinearAttention, Operation
 
 Schedule = Literal["layer", "packet"]
 
@@ -33,13 +33,14 @@ class Step:
     repeats: float = 1.0  # how often the workload's totals count it
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class PricedSteps:
     """The kernels of all the steps, and each step's time."""
 
     cost: Cost
-    step_times_s: jax.Array
-    names: tuple[str, ...]  # of the kernels, in the order in which they run
+    step_times_s: list[jax.Array]
+    names: tuple[str, ...] = field(metadata={"static": True})  # in the order in which they run
 
     def rows(self, machine: Machine, *, chips: int = 1) -> list[dict[str, Any]]:
         """The breakdown, in the order in which the kernels run."""
@@ -47,58 +48,79 @@ class PricedSteps:
         return sorted(rows, key=lambda row: self.names.index(row["name"]))
 
 
+class _Use(NamedTuple):
+    """An operation, with all that its cost takes from its step."""
+
+    operation: Operation
+    weight_bytes: float
+    cache_bytes: float
+    live_bytes: float
+    is_first: bool
+    is_last: bool
+
+
 def price_steps(
     machine: Machine, steps: Sequence[Step], formats: Formats, schedule: Schedule
 ) -> PricedSteps:
-    """Each kernel model is traced once, however many steps and operations there are."""
-    groups: dict[KernelModel, list[tuple[int, int]]] = defaultdict(list)
+    """Each kernel model is traced once, and what several steps have in common is priced once."""
+    runs: dict[_Use, np.ndarray] = defaultdict(lambda: np.zeros(len(steps)))
     for number, step in enumerate(steps):
-        for position, operation in enumerate(step.operations):
-            groups[kernel_model(operation)].append((number, position))
+        for operation in step.operations:
+            runs[_use(step, operation)][number] += operation.count
+    groups: dict[KernelModel, list[_Use]] = defaultdict(list)
+    for use in runs:
+        groups[kernel_model(use.operation)].append(use)
 
     works: list[Work] = []
-    places: list[tuple[int, int]] = []
-    for model, members in groups.items():
-        operations = [steps[number].operations[position] for number, position in members]
-        placement = _placement(
-            machine, [steps[number] for number, _ in members], operations, schedule
-        )
-        for work in model(machine, operations, formats, placement):
+    owners: list[_Use] = []
+    for model, uses in groups.items():
+        operations = [use.operation for use in uses]
+        for work in model(machine, operations, formats, _placement(machine, uses, schedule)):
             works.append(work)
-            places += members
-
+            owners += uses
     cost = price(machine, works)
-    numbers, positions = np.array(places).T
-    runs = np.asarray(cost.work.count)
-    times_s = [jnp.sum(cost.time_s * (runs * (numbers == n))) for n in range(len(steps))]
-    repeats = np.array([step.repeats for step in steps])[numbers]
-    cost = replace(cost, work=replace(cost.work, count=runs * repeats))
-    names = tuple(cost.work.names[index] for index in np.lexsort((positions, numbers)))
-    return PricedSteps(cost, jnp.stack(times_s), names)
+
+    runs_by_step = np.array([runs[use] for use in owners]).T
+    count = np.array([step.repeats for step in steps]) @ runs_by_step
+    position = {use: number for number, use in enumerate(runs)}
+    order = np.argsort([position[use] for use in owners], kind="stable")
+    return PricedSteps(
+        cost=replace(cost, work=replace(cost.work, count=count)),
+        step_times_s=[jnp.sum(cost.time_s * step_runs) for step_runs in runs_by_step],
+        names=tuple(cost.work.names[index] for index in order),
+    )
 
 
-def _placement(
-    machine: Machine, steps: Sequence[Step], operations: Sequence[Operation], schedule: Schedule
-) -> Placement:
+def _use(step: Step, operation: Operation) -> _Use:
+    return _Use(
+        operation=operation,
+        weight_bytes=step.weight_bytes,
+        cache_bytes=step.cache_bytes if isinstance(operation, Attention | LinearAttention) else 0,
+        live_bytes=step.live_bytes,
+        is_first=operation is step.operations[0],
+        is_last=operation is step.operations[-1],
+    )
+
+
+def _placement(machine: Machine, uses: Sequence[_Use], schedule: Schedule) -> Placement:
     """Each part of the split holds as much of its tensors as it has room for."""
     design, room_bytes = machine.design, machine.activation_sram_bytes
 
-    def resident(share: ArrayLike, stored_bytes: list[float]) -> jax.Array:
+    def column(name: str) -> np.ndarray:
+        """One value where all the operations share it, which saves work for every design."""
+        values = np.array([getattr(use, name) for use in uses], float)
+        return values[0] if np.all(values == values[0]) else values
+
+    def resident(share: ArrayLike, stored_bytes: np.ndarray) -> jax.Array:
         ratio = jnp.multiply(design.sram_bytes, share) / np.maximum(stored_bytes, 1.0)
         return ratio / smooth_max(ratio, 1.0)
 
-    def runs_at(end: int) -> np.ndarray:
-        pairs = zip(steps, operations, strict=True)
-        return np.array([(each is step.operations[end]) / each.count for step, each in pairs])
-
-    packets = None
-    if schedule == "packet":
-        packets = smooth_max(np.array([step.live_bytes for step in steps], float) / room_bytes, 1.0)
+    counts = np.array([use.operation.count for use in uses])
     return Placement(
         activation_room_bytes=room_bytes,
-        weights=resident(design.sram_weight_share, [step.weight_bytes for step in steps]),
-        cache=resident(design.sram_kv_share, [step.cache_bytes for step in steps]),
-        packets=packets,
-        loads_input=runs_at(0),
-        stores_output=runs_at(-1),
+        weights=resident(design.sram_weight_share, column("weight_bytes")),
+        cache=resident(design.sram_kv_share, column("cache_bytes")),
+        packets=smooth_max(column("live_bytes") / room_bytes, 1) if schedule == "packet" else None,
+        loads_input=column("is_first") / counts,
+        stores_output=column("is_last") / counts,
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -59,7 +59,8 @@ class LlmWorkload(ScheduledWorkload):
         return self
 
     def cost(self, machine: Machine, inputs: str, options: ScheduleOptions) -> dict[str, jax.Array]:
-        priced, times_s = self._price(machine, inputs, options)
+        priced = self.price(machine, inputs, options)
+        times_s = dict(zip(self._repeats(), priced.step_times_s, strict=True))
         formats = self.formats(inputs)
         weight_bytes = self._weight_bytes(formats)
         sequence_bytes = self._cache_bytes(formats, self._full_context)
@@ -84,12 +85,14 @@ class LlmWorkload(ScheduledWorkload):
             metrics["request_time_s"] = priced.cost.total(priced.cost.time_s)
         return metrics
 
-    def breakdown(
-        self, machine: Machine, inputs: str, options: ScheduleOptions
-    ) -> list[dict[str, Any]]:
-        """A row for each operation, summed over its layers, the steps and the chips."""
-        priced, _ = self._price(machine, inputs, options)
-        return priced.rows(machine, chips=self.tensor_parallel)
+    def price(self, machine: Machine, inputs: str, options: ScheduleOptions) -> PricedSteps:
+        formats, repeats = self.formats(inputs), self._repeats()
+        steps = [self._step(formats, *key, repeats=count) for key, count in repeats.items()]
+        return price_steps(machine, steps, formats, options.schedule)
+
+    @property
+    def chips(self) -> int:
+        return self.tensor_parallel
 
     def matmuls(self) -> tuple[Matmul, ...]:
         macs: dict[tuple[str, int, int], float] = {}
@@ -150,14 +153,6 @@ class LlmWorkload(ScheduledWorkload):
                 repeats["decode", context] = share * steps
             repeats.setdefault(("decode", self._full_context), 0.0)
         return repeats
-
-    def _price(
-        self, machine: Machine, inputs: str, options: ScheduleOptions
-    ) -> tuple[PricedSteps, dict[tuple[str, int], jax.Array]]:
-        formats, repeats = self.formats(inputs), self._repeats()
-        steps = [self._step(formats, *key, repeats=count) for key, count in repeats.items()]
-        priced = price_steps(machine, steps, formats, options.schedule)
-        return priced, dict(zip(repeats, priced.step_times_s, strict=True))
 
     def _step(self, formats: Formats, phase: str, context: int, *, repeats: float) -> Step:
         operations = self._operations(phase, context)

@@ -37,22 +37,16 @@ class OpsWorkload(ScheduledWorkload):
 
     def cost(self, machine: Machine, inputs: str, options: ScheduleOptions) -> dict[str, jax.Array]:
         step = self._step(self.formats(inputs))
-        priced = self._price(machine, inputs, options)
+        priced = self.price(machine, inputs, options)
         stored_bytes = step.weight_bytes + step.live_bytes
         metrics = common_metrics(machine, priced.cost, tokens=self.batch, stored_bytes=stored_bytes)
         return metrics | {"latency_s": priced.step_times_s[0]}
-
-    def breakdown(
-        self, machine: Machine, inputs: str, options: ScheduleOptions
-    ) -> list[dict[str, Any]]:
-        """A row for each operation, summed over its repeats."""
-        return self._price(machine, inputs, options).rows(machine)
 
     def matmuls(self) -> tuple[Matmul, ...]:
         gemms = [each for each in self._operations if isinstance(each, Gemm)]
         return tuple(Matmul(gemm.name, 0, gemm.k, gemm.macs * gemm.count) for gemm in gemms)
 
-    def _price(self, machine: Machine, inputs: str, options: ScheduleOptions) -> PricedSteps:
+    def price(self, machine: Machine, inputs: str, options: ScheduleOptions) -> PricedSteps:
         formats = self.formats(inputs)
         return price_steps(machine, [self._step(formats)], formats, options.schedule)
 

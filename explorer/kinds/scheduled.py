@@ -1,11 +1,14 @@
 """What the `llm` and `ops` kinds share: their formats, and the schedule of their operations."""
 
-from typing import Annotated, ClassVar
+from abc import abstractmethod
+from typing import Annotated, Any, ClassVar
 
+import jax
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
+from explorer.hardware import Machine
 from explorer.hardware.formats import Formats
-from explorer.hardware.steps import Schedule
+from explorer.hardware.steps import PricedSteps, Schedule
 from explorer.kinds.base import Keys, Workload
 from workloads.storage import bytes_per_element
 
@@ -45,6 +48,19 @@ class ScheduledWorkload(Workload):
     weight_format: FormatName | None = None  # None: the design's inputs
     activation_format: FormatName | None = None
     intermediate_format: FormatName | None = None  # what operations write; None: 16 bits or more
+
+    @abstractmethod
+    def price(self, machine: Machine, inputs: str, options: ScheduleOptions) -> PricedSteps:
+        """The kernels that each chip runs."""
+
+    @property
+    def chips(self) -> int:
+        return 1
+
+    def breakdown(self, machine: Machine, inputs: str, options: Any) -> list[dict[str, Any]]:
+        """A row for each operation, summed over its layers, the steps and the chips."""
+        price = jax.jit(type(self).price, static_argnums=(0, 2, 3))
+        return price(self, machine, inputs, options).rows(machine, chips=self.chips)
 
     def formats(self, inputs: str) -> Formats:
         return Formats.of_inputs(
