@@ -47,7 +47,7 @@ def _grouped(unit: arith.GroupedDot) -> list[Part]:
     found = [
         *_multipliers(unit.length, a, b),
         parts.aligners(unit.length, _product_bits(a, b), 0, fixed_bits, "rz"),
-        parts.adder_trees(groups, max(unit.group, 2), fixed_bits, "rz"),
+        parts.adder_trees(groups, max(unit.group, 2), fixed_bits),
         parts.multipliers(groups, scale, scale),
     ]
     if scale.mantissa_bits:
@@ -81,7 +81,7 @@ def _two_stage(unit: arith.TwoStageDot) -> list[Part]:
         *_multipliers(unit.length, a, b),
         parts.comparators(unit.length - unit.lanes, exponent_bits),
         parts.aligners(unit.length, _product_bits(a, b), exponent_bits, window, "rz"),
-        parts.adder_trees(unit.lanes, rows, window, "rz"),
+        parts.adder_trees(unit.lanes, rows, window),
         *_accumulator(unit, unit.lanes, bits, exponent_bits, smallest, wider=8 + bits - window),
     ]
 

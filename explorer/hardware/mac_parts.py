@@ -23,6 +23,7 @@ DATA_FOLDER = Path(__file__).parent / "data"
 COEFFICIENTS = json.loads((DATA_FOLDER / FIT_NAME).read_text("utf-8"))["coefficients"]
 
 _CORNER_BITS = 1.0  # over about this many bits, a minimum passes from one operand to the other
+_SHIFTS = (1, 2, 4, 8, 16, 32, 64, 128)
 
 
 class Part(NamedTuple):
@@ -47,7 +48,8 @@ def multipliers(copies: Number, a: Format, b: Format) -> Part:
     cells = {
         "partial_product": a.mantissa_bits * b.mantissa_bits,
         "mantissa_bit": a.mantissa_bits + b.mantissa_bits,
-        "exponent_bit": a.exponent_bits + b.exponent_bits,
+        "exponent_carry": a.exponent_bits + b.exponent_bits - 2,
+        "nan_detector": a.has_nan + b.has_nan,
     }
     return Part("multipliers", copies, cells)
 
@@ -73,7 +75,7 @@ def accumulator(
         Part("reference", 1, reference),
         aligners(terms, bits, exponent_bits, window, align_rounding),
         addend._replace(name="addend"),
-        adder_trees(1, terms + 1, window, align_rounding),
+        adder_trees(1, terms + 1, window),
         normalisers(
             1,
             sum_bits(terms + 0.5, window),
@@ -87,37 +89,36 @@ def accumulator(
 
 def comparators(copies: Number, exponent_bits: int) -> Part:
     """Pass on the larger of two exponents."""
-    return Part("exponent_tree", copies, {"bit": exponent_bits})
+    return Part("exponent_tree", copies, {"carry": exponent_bits - 1})
 
 
 def aligners(
     copies: Number, bits: Number, exponent_bits: int, window: Number, rounding: str
 ) -> Part:
     """Give a significand its sign, shift it into the window and round it there."""
-    kept = soft_min(bits, window)
-    stages = log2(window + 1)
+    rounds = rounding not in ("rz", "rd")
+    width = window + rounds  # with the guard bit
+    kept = soft_min(bits, width)
     cells = {
-        "subtractor_bit": soft_max(exponent_bits, stages),
-        "multiplexer": kept * stages,
-        "window_bit": window,
+        "exponent_bit": exponent_bits,
+        "distance_bit": log2(2**exponent_bits + width),
+        "input_bit": kept,
+        **_shifter(kept, width),
     }
-    if rounding == "rz":
-        cells["inverter"] = kept
-    else:
+    if rounding != "rz":
         cells["negator_bit"] = kept
         cells["dropped_bit"] = bits - kept
-    if rounding not in ("rz", "rd"):
-        cells["sticky_bit"] = window
-        cells["guard_stage"] = stages
+    if rounds:
+        cells["sticky_bit"] = width
+        cells["rounder"] = 1
     return Part("aligners", copies, cells, stochastic=rounding == "sr")
 
 
-def adder_trees(copies: Number, rows: Number, window: Number, rounding: str) -> Part:
+def adder_trees(copies: Number, rows: Number, window: Number) -> Part:
     """Add signed rows in carry-save form, then propagate the carries once."""
     cells = {
         "full_adder": (rows - 2) * window,
         "sign_bit": rows - 2,
-        "carry_in": 0 if rounding == "rd" else rows,
         "propagate_bit": sum_bits(rows, window),
     }
     return Part("adder_tree", copies, cells)
@@ -155,6 +156,7 @@ def normalisers(
 def specials(terms: Number, a: Format, b: Format) -> Part:
     """Detect NaNs and infinities among the operands, and gather them."""
     cells = {
+        "addend": 1,
         "nan": terms * (a.has_nan + b.has_nan),
         "infinity": terms * (a.has_infinity + b.has_infinity),
     }
@@ -165,6 +167,21 @@ def fp32_adders(copies: Number, addend: Format) -> Part:
     """Add a value of the given format to an FP32 one, by RNE."""
     cells = {"adder": 1, "addend_bit": addend.mantissa_bits}
     return Part("promotion", copies, cells | {"widener": addend.exponent_bits < 8})
+
+
+def _shifter(bits: Number, width: Number) -> dict[str, Number]:
+    """A stage for each power of two up to the width, each as wide as the value has spread.
+
+    A bit that can hold data both before and after a stage takes a multiplexer, others one gate.
+    """
+    multiplexers = gates = 0.0
+    for step in _SHIFTS:
+        present = _soft_step(width - step + 0.5)
+        spread = soft_min(bits + 2 * step - 1, width)
+        overlap = soft_max(soft_min(spread - step, bits - 1), 0)
+        multiplexers += present * overlap
+        gates += present * (spread - overlap)
+    return {"multiplexer": multiplexers, "shifter_gate": gates}
 
 
 def sum_bits(rows: Number, window: Number) -> Number:
@@ -185,4 +202,4 @@ def soft_max(x: Number, y: Number) -> Number:
 
 
 def _soft_step(x: Number) -> Number:
-    return (1 + x / (x**2 + _CORNER_BITS**2) ** 0.5) / 2
+    return (1 + x / (x**2 + (_CORNER_BITS / 3) ** 2) ** 0.5) / 2

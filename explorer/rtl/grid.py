@@ -38,6 +38,8 @@ _DESIGN_COLUMNS = (
 _COLUMNS = ("set", *_DESIGN_COLUMNS, "transistors", "logic_depth", *PARTS, "tool")
 _MAX_TABLE_BYTES = 2**20
 _FITTED, _HELD_OUT = 120, 40
+_PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23)
+_OTHER_PRIMES = (29, 31, 41, 43, 53, 59, 61, 71, 73)
 _FORMATS = ("e2m1", "e2m3", "e3m2", "e4m3", "e5m2", "bf16", "fp16")
 _INPUTS = (*_FORMATS, *_FORMATS, "e4m3", "tf32", "e4m3*e5m2", "e4m3*e2m1", "bf16*e4m3")
 _ROUNDINGS = ("rz", "rz", "rne", "rne", "rd", "rd", "ru")
@@ -45,8 +47,11 @@ _ROUNDINGS = ("rz", "rz", "rne", "rne", "rd", "rd", "ru")
 
 def designs() -> Iterator[tuple[str, Circuit]]:
     """Each design with its set. The formula is fitted to the set "fit" alone."""
-    for index in range(_FITTED + _HELD_OUT):
-        yield "fit" if index < _FITTED else "held_out", _space_filling(index + 1)
+    for index in range(1, _FITTED + 1):
+        yield "fit", _space_filling(index, _PRIMES)
+    # Later points of one sequence fall near earlier ones, so these come from another.
+    for index in range(1, _HELD_OUT + 1):
+        yield "held_out", _space_filling(index, _OTHER_PRIMES)
     for circuit in _around_hopper_fp8():
         yield "axes", circuit
 
@@ -98,9 +103,9 @@ def _key(row: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(row[column] for column in _DESIGN_COLUMNS)
 
 
-def _space_filling(index: int) -> Circuit:
+def _space_filling(index: int, primes: Sequence[int]) -> Circuit:
     """A point of the Kronecker sequence, whose axes step by the square roots of primes."""
-    places = (index * math.sqrt(prime) % 1 for prime in (2, 3, 5, 7, 11, 13, 17, 19, 23))
+    places = (index * math.sqrt(prime) % 1 for prime in primes)
 
     def pick(choices: Sequence[T]) -> T:
         return choices[int(next(places) * len(choices))]
@@ -126,7 +131,7 @@ def _around_hopper_fp8() -> Iterator[Circuit]:
     """One axis at a time, from e4m3 at L = 32 and F = 13."""
     centre = arith.FusedDot("e4m3", length=32, frac_bits=13)
     axes: dict[str, Sequence[Any]] = {
-        "length": (4, 8, 16, 64),
+        "length": (4, 8, 64),  # 16 is among the held-out designs
         "output_bits": (7, 13),
         "inputs": ("e2m1", "e2m3", "e3m2", "e5m2", "bf16", "fp16"),
     }
