@@ -45,8 +45,11 @@ def _accuracy() -> list[Row]:
     )
 
     def measure(method: str, frac_bits: int | None) -> Row:
-        unit = frac_bits and arith.unit("blackwell", "mxfp8").replace(frac_bits=frac_bits)
-        layer = workloads.moe_layer(x, *weights, expert_ids, routing, method=method, unit=unit)
+        unit = arith.unit("blackwell", "mxfp8").replace(frac_bits=frac_bits) if frac_bits else None
+        gate, up, down = weights
+        layer = workloads.moe_layer(
+            x, gate, up, down, expert_ids, routing, method=method, unit=unit
+        )
         result, norm = np.asarray(layer, np.float64), np.linalg.norm
         return {
             "method": method,

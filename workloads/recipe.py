@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import arith
 from arith.errors import InputError
@@ -41,8 +42,9 @@ class Recipe:
         """The formats of the activations and of the weights."""
         if self.inputs:
             return unit_formats(self.unit, self.inputs)
-        named = {(fmt.element, fmt.block): name for name, fmt in BLOCK_FORMATS.items()}
-        a_format, b_format = (named.get((fmt, self.unit.block), fmt) for fmt in self.unit.inputs)
+        block = self.unit.block
+        named = {fmt.element: name for name, fmt in BLOCK_FORMATS.items() if fmt.block == block}
+        a_format, b_format = (named.get(str(fmt), str(fmt)) for fmt in self.unit.inputs)
         return a_format, b_format
 
 
@@ -68,10 +70,10 @@ def holds(unit_format: str, fmt: str) -> bool:
     )
 
 
-def quantise(recipe: Recipe | None, x: jax.Array, *, weights: bool = False) -> Operand:
+def quantise(recipe: Recipe | None, x: jax.Array | np.ndarray, *, weights: bool = False) -> Operand:
     """`x` [rows, K] as the recipe's unit takes it. No recipe means FP32."""
     if recipe is None:
-        return Operand(x.astype(jnp.float32), None, jnp.ones((len(x), 1), jnp.float32))
+        return Operand(jnp.asarray(x, jnp.float32), None, jnp.ones((len(x), 1), jnp.float32))
     return scale_operand(x, recipe.formats[weights], recipe.scaling, output=recipe.unit.output)
 
 
@@ -103,7 +105,7 @@ def _plain_product(a: jax.Array, b: jax.Array) -> jax.Array:
 
 @jax.jit
 def _exact_product(a: Operand, b: Operand) -> jax.Array:
-    if not jax.config.jax_enable_x64:
+    if not jax.enable_x64.value:
         raise InputError("exact sums need float64: call this within `jax.enable_x64(True)`")
     k = min(a.elements.shape[1], b.elements.shape[1])  # the rest is padding
     return jnp.inner(a.values(jnp.float64)[:, :k], b.values(jnp.float64)[:, :k]).astype(jnp.float32)

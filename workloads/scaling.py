@@ -168,10 +168,11 @@ def _scales(x: jax.Array, fmt: str, output: str) -> jax.Array:
     element = arith.number_format(fmt)
     largest = jnp.maximum(jnp.abs(x).max(axis=-1, keepdims=True), _SMALLEST_SCALE)
     scales = largest / element.max_value
-    if not _is_wide(output):
-        # No partial sum passes the product of two rows' norms; the 2 leaves room for rounding.
+    largest_sum = arith.number_format(output).max_value / 2  # the rest is room for rounding
+    if x.shape[-1] * element.max_value**2 > largest_sum:
+        # No partial sum passes the product of two rows' norms.
         norm = largest * jnp.linalg.norm(x / largest, axis=-1, keepdims=True)
-        scales = jnp.maximum(scales, norm / math.sqrt(arith.number_format(output).max_value / 2))
+        scales = jnp.maximum(scales, norm / math.sqrt(largest_sum))
     scales = jnp.maximum(scales, _SMALLEST_SCALE)
     # A power of two leaves values that the format already holds as they are.
     return _next_power_of_two(scales) if element.bits > 8 else scales

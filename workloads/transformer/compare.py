@@ -51,7 +51,7 @@ def compare_units(
     floors, floor_of = _noise_floors(recipes)
     if taken := recipes.keys() & {REFERENCE, *floors}:
         raise InputError(f"the name {min(taken)!r} belongs to a row of its own; rename that design")
-    runs = {REFERENCE: {}} | floors | recipes
+    runs: dict[str, Units] = {REFERENCE: None, **floors, **recipes}
     parts: dict[str, list[TokenScores]] = {name: [] for name in runs}
     for index, ids in enumerate(windows):
         key = jax.random.fold_in(jax.random.key(seed), index)

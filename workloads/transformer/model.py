@@ -76,7 +76,7 @@ class Transformer:
         rope = config.rope_parameters.tables(len(tokens), config.head_size)
         run = Pass(config, rope, recipes, moe, key, observe)
         needs_float64 = any(recipe.exact for recipe in recipes.values())
-        with jax.enable_x64(needs_float64 or jax.config.jax_enable_x64):
+        with jax.enable_x64(needs_float64 or jax.enable_x64.value):
             embedded = checkpoint[EMBEDDING][tokens].astype(np.float32)
             x = jnp.asarray(embedded * config.embedding_multiplier)
             for index in range(config.num_hidden_layers):
