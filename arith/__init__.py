@@ -6,6 +6,7 @@ from arith.formats import Format, number_format
 from arith.probing import ProbeResult, probe
 from arith.products import dot, matmul
 from arith.quantizing import quantize, quantize_blocks
+from arith.remedies import promoted_matmul, scaled_matmul
 from arith.table import Instruction, instruction, instructions, unit
 from arith.units import (
     ExactDot,
@@ -39,7 +40,9 @@ __all__ = [
     "matmul",
     "number_format",
     "probe",
+    "promoted_matmul",
     "quantize",
     "quantize_blocks",
+    "scaled_matmul",
     "unit",
 ]

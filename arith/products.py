@@ -85,7 +85,8 @@ def _compute(unit: Unit, given: Problem, promote_every: int, key: Any, matrices:
     views = jax.tree.map(lambda x: np.broadcast_to(False, x.shape), problem)
     shape, k, blocks = _check_shapes(views, matrices)
     block = None if blocks is None else _block_size(unit, k, blocks, steps * unit.length)
-    plan = Plan(_most_frac_bits(unit), unrolled=math.prod(shape) * k >= _UNROLL_FROM_PRODUCTS)
+    unrolled = math.prod(shape) * k >= _UNROLL_FROM_PRODUCTS
+    plan = Plan(_most_frac_bits(unit), unrolled, finite=unrolled and _known_finite(problem))
     schedule = Schedule(steps or None, needed_key(key, unit.stochastic))
     return _run(plan, block, matrices, shape, unit, problem, schedule)
 
@@ -100,11 +101,11 @@ def _run(
     problem: Problem,
     schedule: Schedule,
 ) -> Array:
-    c = jnp.broadcast_to(problem.c, shape)
-    problem = _k_first(problem, matrices, len(shape))._replace(c=c)
+    c = jnp.broadcast_to(problem.c, shape or (1,))
+    problem = _k_first(problem, matrices, c.ndim)._replace(c=c)
     if problem.a.size == 0 or c.size == 0:
-        return c
-    return gradients.product(plan, block, unit, problem, schedule)
+        return c.reshape(shape)
+    return gradients.product(plan, block, unit, problem, schedule).reshape(shape)
 
 
 def _rounded(unit: Unit, given: Problem, promotes: bool) -> Problem:
@@ -134,10 +135,11 @@ def _k_first(problem: Problem, matrices: bool, rank: int) -> Problem:
     def arrange(x: Any, is_b: bool) -> Any:
         if x is None:
             return None
+        k_axis = x.ndim - (2 if matrices and is_b else 1)
+        x = x.transpose(k_axis, *(axis for axis in range(x.ndim) if axis != k_axis))
         if matrices:
-            x = x.swapaxes(-1, -2)[..., None, :, :] if is_b else x[..., None, :]
-        x = x.reshape((1,) * (rank + 1 - x.ndim) + x.shape)
-        return x.transpose(rank, *range(rank))
+            x = x[..., None, :] if is_b else x[..., None]
+        return x.reshape(len(x), *[1] * (rank + 1 - x.ndim), *x.shape[1:])
 
     a, b, c, scale_a, scale_b = problem
     return Problem(
@@ -198,6 +200,12 @@ def _block_size(unit: Unit, k: int, blocks: int, interval: int) -> int:
             "Make the block a multiple of that, and pad K to whole blocks."
         )
     return likely[0]
+
+
+def _known_finite(problem: Problem) -> bool:
+    factors = jax.tree.leaves(problem._replace(c=None))  # type: ignore[arg-type]
+    traced = any(isinstance(x, jax.core.Tracer) for x in factors)
+    return not traced and all(np.isfinite(x).all() for x in factors)
 
 
 def _most_frac_bits(unit: Unit) -> int:

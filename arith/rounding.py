@@ -67,7 +67,7 @@ def _round_operand(x: Values, fmt: Format) -> Array:
     return straight_through(result, x.floats)
 
 
-def _overflow(fmt: Format) -> int:
+def _overflow(fmt: Format) -> np.int32:
     """What a value too large becomes when it does not saturate."""
     return _word(np.inf if fmt.has_infinity else np.nan if fmt.has_nan else fmt.max_value)
 

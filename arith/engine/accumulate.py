@@ -9,7 +9,8 @@ from jax import Array, lax
 
 from arith.engine import exact, floats, fused, mul_add, two_stage
 from arith.engine.noise import draw, fork
-from arith.engine.plan import Kernel, Operand, Plan, Step
+from arith.engine.operands import pad
+from arith.engine.plan import Operand, Plan, Step
 from arith.formats import FP32, Format, number_format
 from arith.units import (
     ExactDot,
@@ -24,14 +25,14 @@ from arith.units import (
 
 _LINE_WORDS = 16  # in a 64-byte cache line
 
-_KERNELS: dict[type[Unit], Callable[[Any, Plan, Operand, Operand], Kernel]] = {
-    FusedDot: fused.fused_kernel,
-    GroupedDot: fused.grouped_kernel,
-    LoweredDot: fused.lowered_kernel,
-    TwoStageDot: two_stage.two_stage_kernel,
-    ExactDot: exact.exact_kernel,
-    FmaChain: exact.fma_kernel,
-    MulAddTree: mul_add.mul_add_kernel,
+_KERNELS = {
+    FusedDot: fused.FUSED,
+    GroupedDot: fused.GROUPED,
+    LoweredDot: fused.LOWERED,
+    TwoStageDot: two_stage.TWO_STAGE,
+    ExactDot: exact.EXACT,
+    FmaChain: exact.FMA,
+    MulAddTree: mul_add.MUL_ADD,
 }
 
 
@@ -64,11 +65,8 @@ def accumulate(
 ) -> Array:
     """c + sum(a * b) as the unit computes it. Each scale covers `block` products."""
     steps = -(-len(problem.a) // unit.length)
-    a = _operand(problem.a, problem.scale_a, unit, steps)
-    b = _operand(problem.b, problem.scale_b, unit, steps)
-    kernel = _KERNELS[type(unit)](unit, plan, a, b)
-    prepared = kernel.a, kernel.b
-    spaced = jax.tree.map(_spaced, prepared) if plan.unrolled else prepared
+    a = _preparer(unit, plan, problem.a, problem.scale_a, unit.input_formats[0])
+    b = _preparer(unit, plan, problem.b, problem.scale_b, unit.input_formats[1])
     first_c = problem.c[None]
     noise = draw(schedule.key, first_c.shape)
     interval = schedule.steps_per_promotion
@@ -78,8 +76,15 @@ def accumulate(
         min_exponent: Array | int = unit.output_format.min_exponent
         if min_exponent != first_min_exponent:
             min_exponent = jnp.where(index == 0, first_min_exponent, min_exponent).astype(jnp.int32)
-        slices = jax.tree.map(lambda x, like: _at(x, index, like), spaced, prepared)
-        return kernel.advance(Step(c, min_exponent, fork(noise, index)), *slices)
+
+        def compute(c: Array, prepared: Any) -> Array:
+            step = Step(c, min_exponent, fork(noise, index))
+            operands = jax.tree.map(lambda x: x[..., : c.shape[-1]], prepared)
+            return _KERNELS[type(unit)].advance(unit, plan, step, *operands)
+
+        # Always true. XLA fuses nothing across a conditional, while on a CPU it ignores
+        # optimization_barrier; fused, the preparation would be redone for every output.
+        return lax.cond(index >= 0, compute, lambda c, _: c, c, (a(index), b(index)))
 
     if interval is None:
         flushes = isinstance(unit, MulAddTree) and unit.flush_subnormals
@@ -92,34 +97,42 @@ def accumulate(
         partial = lax.fori_loop(start, stop, advance, jnp.zeros_like(total))
         if block and not unit.block:
             which = start * unit.length // block
-            scales = (_at(x, which, x) for x in (problem.scale_a, problem.scale_b))
-            partial = floats.multiply(partial, floats.multiply(*scales))
+            scale = floats.multiply(
+                *(_rows(x, which, 1) for x in (problem.scale_a, problem.scale_b))
+            )
+            partial = floats.multiply(partial, scale)
         return floats.add(total, partial)
 
     return lax.fori_loop(0, -(-steps // interval), promote, first_c)[0]
 
 
-def _operand(values: Array, scales: Array | None, unit: Unit, steps: int) -> Operand:
-    padded = _pad(values, steps * unit.length, 0)
-    if scales is None or unit.block is None:
-        return Operand(padded)
-    each = jnp.repeat(scales, unit.block, axis=0)[: len(padded)]
-    return Operand(*jnp.broadcast_arrays(padded, _pad(each, len(padded), 1)))
+def _preparer(
+    unit: Unit, plan: Plan, values: Array, scales: Array | None, fmt: Format
+) -> Callable[[Array], Any]:
+    """A function from a step's index to its share of the operand, prepared and still spaced."""
+    size = -(-len(values) // unit.length) * unit.length
+    arrays = [pad(values, size)]
+    if scales is not None and unit.block:
+        each = jnp.repeat(scales, unit.block, axis=0)[:size]
+        arrays = jnp.broadcast_arrays(*arrays, pad(each, size, 1))
+    arrays = [_spaced(x) for x in arrays]
+    shape = (unit.length, *arrays[0].shape[1:])
+    flat = [x.reshape(size, -1) for x in arrays]  # with axes of size 1, XLA transposes slowly
 
+    def prepare(index: Array) -> Any:
+        rows = [_rows(x, index * unit.length, unit.length).reshape(shape) for x in flat]
+        operand = Operand(rows[0], rows[1] if unit.block else None)
+        return _KERNELS[type(unit)].prepare(unit, plan, operand, fmt)
 
-def _pad(x: Array, size: int, fill: float) -> Array:
-    return jnp.pad(x, [(0, size - len(x))] + [(0, 0)] * (x.ndim - 1), constant_values=fill)
+    return prepare
 
 
 def _spaced(x: Array) -> Array:
-    """Rows an odd number of cache lines apart. At a power of two, a step's rows evict each other."""
-    axis = max((axis for axis in range(2, x.ndim) if x.shape[axis] > 1), default=0)
-    if axis == 0 or x.shape[axis] % (8 * _LINE_WORDS):
+    """Rows an odd number of cache lines apart: at a power of two they would evict each other."""
+    if x.shape[-1] % (8 * _LINE_WORDS):
         return x
-    return jnp.pad(x, [(0, _LINE_WORDS * (other == axis)) for other in range(x.ndim)])
+    return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, _LINE_WORDS)])
 
 
-def _at(x: Any, index: Array, like: Any) -> Array:
-    """x[index], without any padding beyond the shape of `like`."""
-    row = lax.dynamic_index_in_dim(x, index, keepdims=False, allow_negative_indices=False)
-    return lax.slice(row, [0] * row.ndim, like.shape[1:])
+def _rows(x: Any, start: Array, count: int) -> Array:
+    return lax.dynamic_slice_in_dim(x, start, count, allow_negative_indices=False)

@@ -1,7 +1,6 @@
 """The steps that round only their exact result: E-FDPA and the FMA chain."""
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -9,15 +8,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from arith.engine import alignment, floats, operands, wide
-from arith.engine.operands import Masks, Parts
-from arith.engine.plan import Kernel, Operand, Plan, Step
+from arith.engine.operands import Factors
+from arith.engine.plan import Kernel, Plan, Step
+from arith.engine.terms import Terms, products
 from arith.engine.wide import NO_EXPONENT, Grid, Wide
-from arith.formats import Format
+from arith.formats import FP32
 from arith.units import ExactDot, FmaChain
 
 _WINDOW_BITS = 76  # below the largest exponent: three limbs, and enough for almost all real data
-
-_Factors = tuple[Parts, Masks]
 
 
 class _Digits(NamedTuple):
@@ -30,51 +28,44 @@ class _Digits(NamedTuple):
     exponent: Array  # of `high`
 
 
-def fma_kernel(unit: FmaChain, plan: Plan, a: Operand, b: Operand) -> Kernel:
-    def advance(step: Step, a: Array, b: Array) -> Array:
-        return floats.fused_multiply_add(a, b, step.c, unit.output_format)
-
-    return Kernel(a.values, b.values, advance)
+def _fma_step(unit: FmaChain, plan: Plan, step: Step, a: Array, b: Array) -> Array:
+    return floats.fused_multiply_add(a, b, step.c, unit.output_format)
 
 
-def exact_kernel(unit: ExactDot, plan: Plan, a: Operand, b: Operand) -> Kernel:
-    mantissa_bits = [fmt.mantissa_bits for fmt in unit.input_formats]
+def _exact_step(unit: ExactDot, plan: Plan, step: Step, a: Factors, b: Factors) -> Array:
+    def finish(total: Wide) -> Array:
+        fmt, mode = unit.output_format, unit.output_rounding
+        special = operands.infinities(plan, a.masks, b.masks, step.c)
+        finite = floats.rounded(total, fmt, mode, step.noise, unit.output_bits)
+        return special.override(finite)
 
-    def prepare(x: Operand, fmt: Format) -> _Factors:
-        parts = operands.parts_by_step(operands.parts(x.values, fmt), unit.length, plan.unrolled)
-        return parts, operands.masks(x.values, unit.length)
+    # Each branch surveys the terms anew, so that they are fused into it rather than stored.
+    def in_one_window() -> Array:
+        terms, c, _, top = _survey(unit, step, a, b)
+        grid = wide.grid_for(top - _WINDOW_BITS, _WINDOW_BITS + 2, terms.count + 1)
+        summed = alignment.sum_on_grid(terms, grid, _WINDOW_BITS, "rz", None)
+        return finish(wide.total([summed, wide.place(c, grid, "rz")], grid))
 
-    def advance(step: Step, a: _Factors, b: _Factors) -> Array:
-        def survey() -> tuple[alignment.Terms, Wide, Array, Array]:
-            """The terms, c, and the exponents between which all their bits lie."""
-            terms, c = alignment.products(a[0], b[0], mantissa_bits), floats.exact(step.c)
-            c_top = jnp.where(c.limbs[0] == 0, NO_EXPONENT, c.exponent + 23)
-            top = jnp.maximum(alignment.largest_exponent(terms), c_top)
-            lows = [_low(lane.exponent - terms.fraction_bits).min(axis=0, keepdims=True) for lane in terms.lanes]
-            return terms, c, reduce(jnp.minimum, lows, _low(c_top - 23)), top
+    def digit_by_digit() -> Array:
+        terms, c, bottom, top = _survey(unit, step, a, b)
+        return finish(
+            _long_sum([*map(terms.value, terms.lanes), c], terms.count + 1, bottom, top + 2)
+        )
 
-        def finish(total: Wide) -> Array:
-            fmt, mode = unit.output_format, unit.output_rounding
-            special = operands.product_infinities(a[1], b[1]) | floats.infinities(step.c)
-            return special.override(floats.rounded(total, fmt, mode, step.noise, unit.output_bits))
+    if not plan.unrolled:
+        return digit_by_digit()
+    _, _, bottom, top = _survey(unit, step, a, b)
+    return lax.cond(jnp.all(top - bottom <= _WINDOW_BITS), in_one_window, digit_by_digit)
 
-        def in_one_window() -> Array:
-            terms, c, _, top = survey()
-            grid = wide.grid_for(top - _WINDOW_BITS, _WINDOW_BITS + 2, terms.count + 1)
-            products = alignment.sum_on_grid(terms, grid, _WINDOW_BITS, "rz", None)
-            return finish(wide.total([products, wide.place(c, grid, "rz")], grid))
 
-        def digit_by_digit() -> Array:
-            terms, c, bottom, top = survey()
-            values = [*terms.values(), c]
-            return finish(_long_sum(values, terms.count + 1, bottom, top + 2))
-
-        _, _, bottom, top = survey()
-        if not plan.unrolled:
-            return digit_by_digit()
-        return lax.cond(jnp.all(top - bottom <= _WINDOW_BITS), in_one_window, digit_by_digit)
-
-    return Kernel(*map(prepare, (a, b), unit.input_formats), advance)
+def _survey(unit: ExactDot, step: Step, a: Factors, b: Factors) -> tuple[Terms, Wide, Array, Array]:
+    """The products, c, the exponent of their lowest bit, and their largest exponent."""
+    terms, c = products(a.parts, b.parts, unit.input_formats), floats.exact(step.c)
+    c_last_place = jnp.where(c.limbs[0] == 0, NO_EXPONENT, c.exponent)
+    top = jnp.maximum(terms.largest_exponent(), c_last_place + FP32.mantissa_bits)
+    (lowest,) = terms.fold(jnp.minimum, lambda lanes: [[_low(lane.exponent) for lane in lanes]])
+    bottom = lowest - terms.fraction_bits
+    return terms, c, jnp.minimum(bottom, _low(c_last_place)), top
 
 
 def _low(exponent: Array) -> Array:
@@ -108,3 +99,7 @@ def _long_sum(values: Sequence[Wide], count: int, bottom: Array, top: Array) -> 
     nothing = _Digits(zero, zero, zero, zero, zero)
     _, _, best = lax.fori_loop(jnp.int32(0), digits, next_digit, (zero, nothing, nothing))
     return wide.total([best[:4]], Grid(best.exponent - 3 * width, 4, width))
+
+
+EXACT = Kernel(operands.factors, _exact_step)
+FMA = Kernel(lambda unit, plan, x, fmt: x.values, _fma_step)

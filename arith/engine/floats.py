@@ -48,6 +48,11 @@ def magnitude_word(x: Array) -> Array:
     return word & jnp.iinfo(word.dtype).max
 
 
+def is_zero(x: Array) -> Array:
+    """Not true of subnormals. LLVM turns a plain test of the bits into x == 0, which flushes."""
+    return exact(x).limbs[0] == 0
+
+
 def word_of(value: float, dtype: np.dtype) -> int:
     """The bits of a constant, for words of this dtype."""
     return int(np.array(value, f"float{8 * dtype.itemsize}").view(dtype))
@@ -147,7 +152,7 @@ def _product_infinities(a: Array, b: Array) -> Infinities:
     def kind(x: Array) -> Array:
         """±1 in place of any finite value but zero."""
         word = magnitude_word(x)
-        ordinary = (word != 0) & jnp.isfinite(x)
+        ordinary = ~is_zero(x) & jnp.isfinite(x)
         return with_sign(jnp.where(ordinary, word_of(1.0, word.dtype), word), to_word(x) < 0)
 
     return infinities(kind(a) * kind(b))

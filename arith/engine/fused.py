@@ -5,142 +5,123 @@ import operator
 from functools import reduce
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from arith.engine import alignment, floats, operands, wide
-from arith.engine.alignment import Lane, Terms
+from arith.engine.floats import Infinities
 from arith.engine.noise import fork
-from arith.engine.operands import Masks, Parts
+from arith.engine.operands import Factors, Masks, Parts
 from arith.engine.plan import Kernel, Operand, Plan, Step
+from arith.engine.terms import Lane, Terms, products
 from arith.engine.wide import NO_EXPONENT
 from arith.formats import Format, number_format
-from arith.units.fused import AlignedDot, FusedDot, GroupedDot, LoweredDot
+from arith.units.fused import AlignedDot, GroupedDot, LoweredDot
 
-
-class _Factors(NamedTuple):
-    parts: Parts
-    masks: Masks
+_FP16 = number_format("fp16")
 
 
 class _Groups(NamedTuple):
-    counts: Array  # the elements, in units of their format's smallest value
+    counts: Array  # [lanes, depth, group, ...]: the elements, in units of the least one
     zeros: Array  # each group's mask of zero elements
     scales: Parts
-    masks: Masks
 
 
-def fused_kernel(unit: FusedDot, plan: Plan, a: Operand, b: Operand) -> Kernel:
-    scale_bits = number_format(unit.scale).mantissa_bits if unit.scale else 0
-    mantissa_bits = [fmt.mantissa_bits + scale_bits for fmt in unit.input_formats]
-
-    def prepare(x: Operand, fmt: Format) -> _Factors:
-        parts = operands.parts(x.values, fmt)
-        if x.scales is not None and unit.scale:
-            scales = operands.parts(x.scales, number_format(unit.scale))
-            exponent = jnp.maximum(parts.exponent + scales.exponent, NO_EXPONENT)
-            parts = Parts(parts.significand * scales.significand, exponent)
-        masks = operands.masks(x.values, unit.length, x.scales)
-        return _Factors(operands.parts_by_step(parts, unit.length, plan.unrolled), masks)
-
-    def advance(step: Step, a: _Factors, b: _Factors) -> Array:
-        terms = alignment.products(a.parts, b.parts, mantissa_bits, 4 if scale_bits else 2)
-        return _add_terms(unit, plan, step, terms, a.masks, b.masks, _any_zero(a.masks, b.masks))
-
-    return Kernel(*map(prepare, (a, b), unit.input_formats), advance)
+_Grouped = tuple[_Groups, Masks]
 
 
-def grouped_kernel(unit: GroupedDot, plan: Plan, a: Operand, b: Operand) -> Kernel:
-    scale = number_format(str(unit.scale))
-    groups = unit.length // unit.group
-    largest = unit.group * math.prod(fmt.max_value for fmt in unit.input_formats)
-    integer_bits = int(largest).bit_length() + (2 if scale.mantissa_bits else 0)
-    fraction_bits = sum(
-        fmt.mantissa_bits - fmt.min_exponent + scale.mantissa_bits for fmt in unit.input_formats
+def _fused_step(unit: AlignedDot, plan: Plan, step: Step, a: Factors, b: Factors) -> Array:
+    formats = (_FP16, _FP16) if isinstance(unit, LoweredDot) else unit.input_formats
+    terms = products(a.parts, b.parts, formats, unit.scale_format)
+    special = operands.infinities(plan, a.masks, b.masks, step.c)
+    return _add_terms(unit, plan, step, terms, special, operands.any_zero_product(a.masks, b.masks))
+
+
+def _prepare_groups(unit: GroupedDot, plan: Plan, x: Operand, fmt: Format) -> _Grouped:
+    assert x.scales is not None
+    counts = (x.values * (1 / fmt.min_subnormal)).reshape(-1, unit.group, *x.values.shape[1:])
+    scales = Operand(x.scales[:: unit.group], None)
+    groups = _Groups(
+        operands.in_lanes(counts, plan),
+        operands.in_lanes(operands.packed(x.values == 0, unit.group), plan),
+        operands.take_apart(scales, number_format(str(unit.scale)), plan),
     )
-    all_zero = jnp.uint32(2**unit.group - 1).astype(jnp.int32)
+    return groups, operands.masks(x)
 
-    def prepare(x: Operand, fmt: Format) -> _Groups:
-        assert x.scales is not None
-        counts = (x.values / fmt.min_subnormal).reshape(-1, unit.group, *x.values.shape[1:])
-        zeros = operands.masks(x.values, unit.group).zero[:, 0]
-        scales = operands.parts(x.scales[:: unit.group], scale)
-        return _Groups(
-            operands.by_step(counts, groups, plan.unrolled),
-            operands.by_step(zeros, groups, plan.unrolled),
-            operands.parts_by_step(scales, groups, plan.unrolled),
-            operands.masks(x.values, unit.length, x.scales),
+
+def _grouped_step(unit: GroupedDot, plan: Plan, step: Step, a: _Grouped, b: _Grouped) -> Array:
+    all_zero = np.uint32(2**unit.group - 1).view(np.int32)
+
+    def pair(a: _Groups, b: _Groups) -> tuple[Array, Array, Array]:
+        # Small whole numbers, which float32 multiplies and adds exactly.
+        each = map(operator.mul, jnp.unstack(a.counts, axis=1), jnp.unstack(b.counts, axis=1))
+        vanishes = (a.zeros | b.zeros) == all_zero
+        return (
+            reduce(operator.add, each).astype(jnp.int32),
+            a.scales.significand * b.scales.significand,
+            jnp.where(vanishes, NO_EXPONENT, a.scales.exponent + b.scales.exponent),
         )
 
-    def advance(step: Step, a: _Groups, b: _Groups) -> Array:
-        lanes = []
-        for lane, (x, y, exponent) in enumerate(alignment.products(a.scales, b.scales, [0]).lanes):
-            # Small whole numbers, which float32 multiplies and adds exactly.
-            products = [a.counts[lane, :, k] * b.counts[lane, :, k] for k in range(unit.group)]
-            total = reduce(operator.add, products).astype(jnp.int32)
-            vanishes = (a.zeros[lane] | b.zeros[lane]) == all_zero
-            lanes.append(Lane(total, x * y, jnp.where(vanishes, NO_EXPONENT, exponent)))
-        terms = Terms(lanes, integer_bits, fraction_bits, factor_bits=24)
-        zeros = sum((lane.exponent < NO_EXPONENT // 2).sum(axis=0, keepdims=True) for lane in lanes)
-        any_zero = jnp.asarray(zeros > terms.count - groups)  # beyond those that fill the lanes
-        return _add_terms(unit, plan, step, terms, a.masks, b.masks, any_zero)
+    def nonzero(lanes: list[Lane]) -> list[list[Array]]:
+        return [[(lane.exponent > NO_EXPONENT // 2).astype(jnp.int32) for lane in lanes]]
 
-    return Kernel(*map(prepare, (a, b), unit.input_formats), advance)
+    scale_bits = number_format(str(unit.scale)).mantissa_bits
+    largest = unit.group * math.prod(fmt.max_value for fmt in unit.input_formats)
+    least = math.prod(fmt.min_subnormal for fmt in unit.input_formats)
+    integer_bits = int(largest).bit_length() + (2 if scale_bits else 0)
+    fraction_bits = 2 * scale_bits - int(math.log2(least))
+    terms = Terms(a[0], b[0], pair, integer_bits, fraction_bits, factor_bits=24)
+    any_zero = terms.fold(jnp.add, nonzero)[0] < unit.length // unit.group
+    special = operands.infinities(plan, a[1], b[1], step.c)
+    return _add_terms(unit, plan, step, terms, special, any_zero)
 
 
-def lowered_kernel(unit: LoweredDot, plan: Plan, a: Operand, b: Operand) -> Kernel:
-    fp16, half = number_format("fp16"), unit.length // 2
-
-    def prepare(x: Operand) -> list[_Factors]:
-        quads = x.values.reshape(-1, 2, 2, *x.values.shape[1:])
-        halves = [quads[:, which].reshape(-1, *x.values.shape[1:]) for which in range(2)]
-        return [
-            _Factors(
-                operands.parts_by_step(operands.parts(values, fp16), half, plan.unrolled),
-                operands.masks(values, half),
-            )
-            for values in halves
-        ]
-
-    def advance(step: Step, a: list[_Factors], b: list[_Factors]) -> Array:
-        partial = jnp.zeros_like(step.c)
-        for which, (x, y) in enumerate(zip(a, b, strict=True)):
-            terms = alignment.products(x.parts, y.parts, [fp16.mantissa_bits] * 2)
-            inner = Step(partial, step.c_min_exponent, fork(step.noise, which))
-            any_zero = _any_zero(x.masks, y.masks)
-            partial = _add_terms(unit, plan, inner, terms, x.masks, y.masks, any_zero)
-            partial = jax.lax.optimization_barrier(partial)
-        one = jnp.ones((), jnp.float32)
-        return floats.fused_multiply_add(partial, one, step.c, unit.output_format)
-
-    return Kernel(prepare(a), prepare(b), advance)
+def _prepare_halves(unit: LoweredDot, plan: Plan, x: Operand, fmt: Format) -> list[Factors]:
+    rest = x.values.shape[1:]
+    halves = jnp.unstack(x.values.reshape(-1, 2, 2, *rest), axis=1)
+    return [
+        operands.factors(unit, plan, Operand(half.reshape(-1, *rest), None), _FP16)
+        for half in halves
+    ]
 
 
-def _any_zero(a: Masks, b: Masks) -> Array:
-    return ((a.zero | b.zero) != 0).any(axis=0, keepdims=True)
+def _lowered_step(
+    unit: LoweredDot, plan: Plan, step: Step, a: list[Factors], b: list[Factors]
+) -> Array:
+    partial = jnp.zeros_like(step.c)
+    for which in range(2):
+        inner = Step(partial, step.c_min_exponent, fork(step.noise, which))
+        partial = _fused_step(unit, plan, inner, a[which], b[which])
+    one = jnp.ones((), jnp.float32)
+    return floats.fused_multiply_add(partial, one, step.c, unit.output_format)
 
 
 def _add_terms(
-    unit: AlignedDot, plan: Plan, step: Step, terms: Terms, a: Masks, b: Masks, any_zero: Array
+    unit: AlignedDot, plan: Plan, step: Step, terms: Terms, special: Infinities, any_zero: Array
 ) -> Array:
     """Aligns the terms and c to their largest exponent, adds them, and rounds."""
     c = floats.exact(step.c)
     zero_exponent = NO_EXPONENT if unit.zero_exponent is None else unit.zero_exponent
     c_exponent = floats.exponent_in(step.c, step.c_min_exponent)
     c_exponent = jnp.where(c.limbs[0] == 0, zero_exponent, c_exponent)
-    largest = jnp.maximum(alignment.largest_exponent(terms), c_exponent)
+    largest = jnp.maximum(terms.largest_exponent(), c_exponent)
     if zero_exponent > unit.output_format.min_exponent:  # otherwise c is never below a zero
         largest = jnp.where(any_zero, jnp.maximum(largest, zero_exponent), largest)
 
     term_bits = plan.most_frac_bits + max(terms.integer_bits, 1)
     grid = wide.grid_for(largest - unit.frac_bits, term_bits, terms.count + 1)
     mode = unit.align_rounding
-    products = alignment.sum_on_grid(terms, grid, plan.most_frac_bits, mode, fork(step.noise, 0))
-    total = wide.total([products, wide.place(c, grid, mode, fork(step.noise, 1))], grid)
+    summed = alignment.sum_on_grid(terms, grid, plan.most_frac_bits, mode, fork(step.noise, 0))
+    total = wide.total([summed, wide.place(c, grid, mode, fork(step.noise, 1))], grid)
 
     magnitude = floats.rounded_word(
         total, unit.output_format, unit.output_rounding, fork(step.noise, 2), unit.output_bits
     )
     finite = floats.with_sign(magnitude, total.negative & (magnitude != 0))
-    return (operands.product_infinities(a, b) | floats.infinities(step.c)).override(finite)
+    return special.override(finite)
+
+
+FUSED = Kernel(operands.factors, _fused_step)
+GROUPED = Kernel(_prepare_groups, _grouped_step)
+LOWERED = Kernel(_prepare_halves, _lowered_step)

@@ -9,24 +9,21 @@ from arith.formats import FP32, Format
 from arith.units import MulAddTree
 
 
-def mul_add_kernel(unit: MulAddTree, plan: Plan, a: Operand, b: Operand) -> Kernel:
+def _prepare(unit: MulAddTree, plan: Plan, x: Operand, fmt: Format) -> Array:
+    values = flush_input(x.values, fmt) if unit.flush_subnormals else x.values
+    return operands.in_lanes(values, plan)
+
+
+def _step(unit: MulAddTree, plan: Plan, step: Step, a: Array, b: Array) -> Array:
     flushes = unit.flush_subnormals
     multiply, add = (_multiply_ftz, _add_ftz) if flushes else (floats.multiply, floats.add)
-
-    def prepare(x: Operand, fmt: Format) -> Array:
-        values = flush_input(x.values, fmt) if flushes else x.values
-        return operands.by_step(values, unit.length, plan.unrolled)
-
-    def advance(step: Step, a: Array, b: Array) -> Array:
-        lanes = list(map(multiply, a, b))
-        while len(lanes) > 1:
-            lanes = list(map(add, lanes[::2], lanes[1::2]))
-        sums = lanes[0]
-        while len(sums) > 1:
-            sums = add(sums[::2], sums[1::2])
-        return add(step.c, sums)
-
-    return Kernel(*map(prepare, (a, b), unit.input_formats), advance)
+    lanes = list(map(multiply, a, b))
+    while len(lanes) > 1:
+        lanes = list(map(add, lanes[::2], lanes[1::2]))
+    sums = lanes[0]
+    while len(sums) > 1:
+        sums = add(sums[::2], sums[1::2])
+    return add(step.c, sums)
 
 
 def flush_input(x: Array, fmt: Format) -> Array:
@@ -51,3 +48,6 @@ def _multiply_ftz(x: Array, y: Array) -> Array:
 
 def _add_ftz(x: Array, y: Array) -> Array:
     return _flush_result(x + y)
+
+
+MUL_ADD = Kernel(_prepare, _step)

@@ -1,17 +1,20 @@
-"""Operands, taken apart once before the steps begin. Every array comes with K as its first axis."""
+"""A step's operands taken apart, in O(L * (M + N)) before the O(L * M * N) work begins."""
 
+import operator
+from functools import reduce
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from arith.engine import floats
 from arith.engine.floats import Infinities
+from arith.engine.plan import Operand, Plan
 from arith.engine.wide import NO_EXPONENT
 from arith.formats import Format
+from arith.units import Unit
 
-_MOST_UNROLLED = 32  # terms a step; more would only lengthen the compilation
+_MOST_LANES = 32  # more would only lengthen the compilation
 _MASK_BITS = 32
 
 
@@ -23,11 +26,31 @@ class Parts(NamedTuple):
 
 
 class Masks(NamedTuple):
-    """One bit a product, so that a few operations find a whole step's infinities and NaNs."""
+    """One bit a value, so that a few operations find a whole step's infinities and NaNs."""
 
     infinite: Array  # or NaN
     zero: Array  # or NaN
     negative: Array
+
+
+class Factors(NamedTuple):
+    parts: Parts
+    masks: Masks
+
+
+def factors(unit: Unit, plan: Plan, x: Operand, fmt: Format) -> Factors:
+    """The usual way to prepare an operand."""
+    return Factors(take_apart(x, fmt, plan, unit.scale_format), masks(x))
+
+
+def take_apart(x: Operand, fmt: Format, plan: Plan, scale: Format | None = None) -> Parts:
+    """The parts of each value times its scale, in lanes."""
+    significand, exponent = parts(x.values, fmt)
+    if x.scales is not None and scale is not None:
+        scales = parts(x.scales, scale)
+        significand *= scales.significand
+        exponent = jnp.maximum(exponent + scales.exponent, NO_EXPONENT)
+    return Parts(in_lanes(significand, plan), in_lanes(exponent, plan, NO_EXPONENT))
 
 
 def parts(x: Array, fmt: Format) -> Parts:
@@ -41,55 +64,55 @@ def parts(x: Array, fmt: Format) -> Parts:
     )
 
 
-def masks(x: Array, length: int, scale: Array | None = None) -> Masks:
-    """The masks of each run of `length` values: [runs, words, ...]."""
-    nan, zero = jnp.isnan(x), floats.magnitude_word(x) == 0
-    if scale is not None:
-        nan, zero = nan | ~jnp.isfinite(scale), zero | (floats.magnitude_word(scale) == 0)
-    flags = Masks(jnp.isinf(x) | nan, zero | nan, floats.to_word(x) < 0)
-    return Masks(*(_packed(flag, length) for flag in flags))
+def in_lanes(x: Array, plan: Plan, fill: int = 0) -> Array:
+    """[L, ...] as [lanes, depth, ...], with term k in lane k % lanes; `fill` completes the lanes.
+
+    A step loops over lanes in Python, which XLA fuses into one fast kernel that is slow to
+    compile, and over depth in XLA.
+    """
+    depth = -(-len(x) // _MOST_LANES) if plan.unrolled else len(x)
+    lanes = -(-len(x) // depth)
+    return pad(x, lanes * depth, fill).reshape(depth, lanes, *x.shape[1:]).swapaxes(0, 1)
 
 
-def product_infinities(a: Masks, b: Masks) -> Infinities:
+def masks(x: Operand) -> Masks:
+    nan, zero = jnp.isnan(x.values), floats.is_zero(x.values)
+    if x.scales is not None:
+        nan, zero = nan | ~jnp.isfinite(x.scales), zero | floats.is_zero(x.scales)
+    flags = jnp.isinf(x.values) | nan, zero | nan, floats.to_word(x.values) < 0
+    return Masks(*(packed(flag, _MASK_BITS) for flag in flags))
+
+
+def packed(flags: Array, bits: int) -> Array:
+    """[L, ...] booleans as [words, ...] integers of this many bits."""
+    bits = min(bits, len(flags))
+    words = -(-len(flags) // bits)
+    runs = pad(flags.astype(jnp.int32), words * bits).reshape(words, bits, *flags.shape[1:])
+    places = lax.broadcasted_iota(jnp.int32, runs.shape, 1)
+    return (runs << places).sum(axis=1, dtype=jnp.int32)
+
+
+def infinities(plan: Plan, a: Masks, b: Masks, c: Array) -> Infinities:
+    """Those among a step's products and c."""
+    if plan.finite:  # unused, the masks are never made
+        return floats.infinities(c)
     infinite = a.infinite | b.infinite
     zero, negative = a.zero | b.zero, a.negative ^ b.negative
     plus, minus = infinite & (zero | ~negative), infinite & (zero | negative)
-    return Infinities((plus != 0).any(axis=0, keepdims=True), (minus != 0).any(axis=0, keepdims=True))
+    return Infinities(_any(plus), _any(minus)) | floats.infinities(c)
 
 
-def by_step(x: Array, length: int, unrolled: bool, fill: float = 0) -> Array:
-    """[steps * length, ...] as [steps, lanes, depth, ...]; a step's term k is in lane k % lanes.
-
-    A step loops over lanes in Python, which XLA fuses into one fast kernel that is slow to
-    compile, and over depth with a reduction, which is the reverse. `fill` completes the lanes.
-    """
-    depth = -(-length // _MOST_UNROLLED) if unrolled else length
-    lanes = -(-length // depth)
-    steps = _runs(x, length, lanes * depth, fill)
-    return steps.reshape(len(steps), depth, lanes, *x.shape[1:]).swapaxes(1, 2)
+def any_zero_product(a: Masks, b: Masks) -> Array:
+    return _any(a.zero | b.zero)
 
 
-def parts_by_step(x: Parts, length: int, unrolled: bool) -> Parts:
-    return Parts(
-        by_step(x.significand, length, unrolled),
-        by_step(x.exponent, length, unrolled, NO_EXPONENT),
-    )
+def pad(x: Array, size: int, fill: int = 0) -> Array:
+    """x with its first axis filled up to this size."""
+    if size == len(x):
+        return x
+    return jnp.pad(x, [(0, size - len(x))] + [(0, 0)] * (x.ndim - 1), constant_values=fill)
 
 
-def pick(tree: Parts | Masks, index: int) -> Parts | Masks:
-    return jax.tree.map(lambda x: x[index], tree)
-
-
-def _runs(x: Array, length: int, padded_length: int, fill: float) -> Array:
-    runs = x.reshape(len(x) // length, length, *x.shape[1:])
-    padding = [(0, 0), (0, padded_length - length)] + [(0, 0)] * (x.ndim - 1)
-    return jnp.pad(runs, padding, constant_values=fill)
-
-
-def _packed(flags: Array, length: int) -> Array:
-    bits = min(length, _MASK_BITS)
-    words = -(-length // bits)
-    runs = _runs(flags.astype(jnp.int32), length, words * bits, 0)
-    runs = runs.reshape(len(runs), words, bits, *flags.shape[1:])
-    places = jax.lax.broadcasted_iota(jnp.int32, runs.shape, 2)
-    return (runs << places).sum(axis=2, dtype=jnp.int32)
+def _any(words: Array) -> Array:
+    rows = [words] if len(words) > _MOST_LANES else jnp.split(words, len(words))
+    return (reduce(operator.or_, rows) != 0).any(axis=0, keepdims=True)

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from arith.engine import alignment, floats, operands, wide
-from arith.engine.alignment import Terms
 from arith.engine.floats import Infinities
 from arith.engine.noise import Noise, fork
 from arith.engine.operands import Masks, Parts
 from arith.engine.plan import Kernel, Operand, Plan, Step
+from arith.engine.terms import Lane, Terms, products
 from arith.engine.wide import Wide
 from arith.formats import FP32, Format
 from arith.units import TwoStageDot
@@ -19,49 +19,49 @@ from arith.units import TwoStageDot
 _SUM_GUARD_BITS = 8  # beyond F, kept of the products' sum when it meets c
 _RESULT_GUARD_BITS = 7  # beyond F, kept of the total before it is rounded
 
-_Factors = tuple[list[Parts], Masks]  # parts for each of the unit's lanes
+
+_Lanes = tuple[list[Parts], Masks]  # all values, or the even and the odd ones
 
 
-def two_stage_kernel(unit: TwoStageDot, plan: Plan, a: Operand, b: Operand) -> Kernel:
-    mantissa_bits = [fmt.mantissa_bits for fmt in unit.input_formats]
-    can_overflow = sum(fmt.max_exponent for fmt in unit.input_formats) >= FP32.max_exponent
+def _prepare(unit: TwoStageDot, plan: Plan, x: Operand, fmt: Format) -> _Lanes:
+    lanes = [Operand(x.values[start :: unit.lanes], None) for start in range(unit.lanes)]
+    return [operands.take_apart(lane, fmt, plan) for lane in lanes], operands.masks(x)
 
-    def prepare(x: Operand, fmt: Format) -> _Factors:
-        lanes = [operands.parts(x.values[lane :: unit.lanes], fmt) for lane in range(unit.lanes)]
-        length = unit.length // unit.lanes
-        by_step = [operands.parts_by_step(lane, length, plan.unrolled) for lane in lanes]
-        return by_step, operands.masks(x.values, unit.length)
 
-    def advance(step: Step, a: _Factors, b: _Factors) -> Array:
-        lanes = [alignment.products(x, y, mantissa_bits) for x, y in zip(a[0], b[0], strict=True)]
-        special = operands.product_infinities(a[1], b[1]) | floats.infinities(step.c)
-        if can_overflow:
-            special = reduce(operator.or_, map(_overflows, lanes), special)
-        products, exponent = _sum_products(unit, plan, lanes, fork(step.noise, 0))
-        total = _add_c(unit, plan, step, products, exponent)
-        return special.override(_finish(unit, plan, total, fork(step.noise, 1)))
-
-    return Kernel(*map(prepare, (a, b), unit.input_formats), advance)
+def _step(unit: TwoStageDot, plan: Plan, step: Step, a: _Lanes, b: _Lanes) -> Array:
+    formats = unit.input_formats
+    halves = [products(x, y, formats) for x, y in zip(a[0], b[0], strict=True)]
+    special = operands.infinities(plan, a[1], b[1], step.c)
+    if sum(fmt.max_exponent for fmt in formats) >= FP32.max_exponent:
+        special = reduce(operator.or_, map(_overflows, halves), special)
+    summed, exponent = _sum_products(unit, plan, halves, fork(step.noise, 0))
+    total = _add_c(unit, plan, step, summed, exponent)
+    finite = _finish(unit, plan, total, fork(step.noise, 1))
+    return special.override(finite)
 
 
 def _overflows(terms: Terms) -> Infinities:
     """Products of 2^128 and more, among those of finite factors."""
-    found = []
-    for x, y, exponent in terms.lanes:
-        doubled = jnp.abs(x * y) >> (terms.fraction_bits + 1)
-        large = exponent + doubled > FP32.max_exponent
-        found.append(Infinities(large & (x * y > 0), large & (x * y < 0)))
-    plus, minus = reduce(operator.or_, found)
-    return Infinities(plus.any(axis=0, keepdims=True), minus.any(axis=0, keepdims=True))
+
+    def by_sign(lanes: list[Lane]) -> list[list[Array]]:
+        plus, minus = [], []
+        for x, y, exponent, _ in lanes:
+            doubled = jnp.abs(x * y) >> (terms.fraction_bits + 1)
+            large = exponent + doubled > FP32.max_exponent
+            plus.append(large & (x * y > 0))
+            minus.append(large & (x * y < 0))
+        return [plus, minus]
+
+    return Infinities(*terms.fold(jnp.logical_or, by_sign))
 
 
 def _sum_products(
-    unit: TwoStageDot, plan: Plan, lanes: list[Terms], noise: Noise
+    unit: TwoStageDot, plan: Plan, halves: list[Terms], noise: Noise
 ) -> tuple[Wide, Array]:
     """The sum of the products, and their largest exponent."""
-    exponents = [alignment.largest_exponent(terms) for terms in lanes]
+    exponents = [terms.largest_exponent() for terms in halves]
     sums = []
-    for terms, exponent in zip(lanes, exponents, strict=True):
+    for terms, exponent in zip(halves, exponents, strict=True):
         grid = wide.grid_for(exponent - unit.frac_bits, plan.most_frac_bits + 2, terms.count)
         limbs = alignment.sum_on_grid(terms, grid, plan.most_frac_bits, "rz", None)
         sums.append(wide.total([limbs], grid))
@@ -73,7 +73,7 @@ def _sum_products(
     return wide.total(placed, grid), largest
 
 
-def _add_c(unit: TwoStageDot, plan: Plan, step: Step, products: Wide, exponent: Array) -> Wide:
+def _add_c(unit: TwoStageDot, plan: Plan, step: Step, summed: Wide, exponent: Array) -> Wide:
     c_exponent = floats.exponent_in(step.c, step.c_min_exponent)
     last_place = jnp.maximum(exponent, c_exponent) - unit.frac_bits
     c = step.c if unit.lanes == 1 else jnp.where(c_exponent < last_place - 1, 0, step.c)
@@ -82,7 +82,7 @@ def _add_c(unit: TwoStageDot, plan: Plan, step: Step, products: Wide, exponent: 
     fine = wide.grid_for(last_place - _SUM_GUARD_BITS, _sum_bits(unit, plan) + _SUM_GUARD_BITS, 2)
     placed = [
         wide.place(wide.total([c_limbs], coarse), fine, "rz"),
-        wide.place(products, fine, unit.align_rounding, fork(step.noise, 3)),
+        wide.place(summed, fine, unit.align_rounding, fork(step.noise, 3)),
     ]
     return wide.total(placed, fine)
 
@@ -98,3 +98,6 @@ def _finish(unit: TwoStageDot, plan: Plan, total: Wide, noise: Noise) -> Array:
 
 def _sum_bits(unit: TwoStageDot, plan: Plan) -> int:
     return plan.most_frac_bits + 2 + (unit.length - 1).bit_length()
+
+
+TWO_STAGE = Kernel(_prepare, _step)

@@ -98,13 +98,9 @@ def place(x: Wide, grid: Grid, mode: str, noise: Array | None = None) -> list[Ar
     return [jnp.where(x.negative, -limb, limb) for limb in limbs]
 
 
-def add_limbs(terms: Sequence[Sequence[Array]]) -> list[Array]:
-    return [reduce(operator.add, column) for column in zip(*terms, strict=True)]
-
-
 def total(terms: Sequence[Sequence[Array]], grid: Grid) -> Wide:
     """The sum of terms that are on the grid."""
-    limbs = add_limbs(terms)
+    limbs = [reduce(operator.add, column) for column in zip(*terms, strict=True)]
     negative = _carried(limbs, grid.width)[-1] < 0
     magnitude = [jnp.where(negative, -limb, limb) for limb in limbs]
     return Wide(negative, _carried(magnitude, grid.width), grid.exponent, grid.width)
@@ -133,7 +129,7 @@ def _rounds_away(x: Wide, exponent: Array, kept: Array, mode: str, noise: Array 
         half = (bits_from(x, exponent - 1) & 1) != 0
         away = half & (odd | has_bits_below(x, exponent - 1))
     else:
-        wanted = {"rd": x.negative, "ru": ~x.negative, "odd": ~odd, "away": True}[mode]
+        wanted = {"rd": x.negative, "ru": ~x.negative, "odd": ~odd}[mode]
         away = has_bits_below(x, exponent) & wanted
     return away.astype(kept.dtype)
 

@@ -90,6 +90,10 @@ class Unit:
         return number_format(self.output)
 
     @property
+    def scale_format(self) -> Format | None:
+        return number_format(self.scale) if self.scale else None
+
+    @property
     def stochastic(self) -> bool:
         """Whether `dot` and `matmul` need a `key`."""
         parameters = self.parameters()
