@@ -91,7 +91,7 @@ def words(column: str) -> str:
     elif part := _F_OF_PART.fullmatch(name):
         text = f"F of {part[1]}"
     else:
-        text = acronyms(without_unit(name).replace("_", " "))
+        text = acronyms(without_unit(name).replace("top_k", "top-k").replace("_", " "))
         text = text[:1].upper() + text[1:]
     return f"{text}, {workload}" if workload else text
 

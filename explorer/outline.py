@@ -48,8 +48,11 @@ class Outline:
     @property
     def accuracy(self) -> str | None:
         """The metric that stands for accuracy: the goal's own if it names one."""
-        candidates = unique([limit.metric for limit in self.limits], self.objectives, ["error"])
-        for metric in unique(candidates, self.columns):
+        candidates = unique([limit.metric for limit in self.limits], self.objectives)
+        # `error` leaves out quantisation, which is what formats and MoE methods differ in.
+        if {"inputs", "method"} & set(self.swept) and "frac_bits" not in self.swept:
+            candidates.append("total_error")
+        for metric in unique(candidates, ["error"], self.columns):
             if metric in self.columns and metric not in self.axes and is_accuracy(metric):
                 return metric
         return None

@@ -46,7 +46,7 @@ class _Series:
                 curve = take(rows, of_hue & of_dash)
                 curve = take(curve, np.argsort(x(curve[x.column])))
                 joined = "none" if x.kind == "categories" and not self.dashes else dashes
-                size = 3.5 if len(curve[x.column]) <= 32 else 2
+                size = 6.5 if joined == "none" else 3.5 if len(curve[x.column]) <= 32 else 2
                 at = x(curve[x.column]), y(curve[y.column])
                 axes.plot(*at, linestyle=joined, mew=0.9, ms=size, **paint)
         return [

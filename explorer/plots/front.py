@@ -35,10 +35,16 @@ def pareto_front(outline: Outline) -> Plan | None:
         axes = panels[0]
         cloud = _near_front(outline, cloud, front, shown)
         found = (outline.result.search or {}).get("front") or []
+        steps = {m: [] if found else _search_steps(outline, m, shown) for m in shown}
         x, y = (
-            marks.fit_with_marks(outline, m, cloud[m], front[m], [row.get(m) for row in found])
+            marks.fit_with_marks(
+                outline, m, cloud[m], front[m], steps[m], [row[m] for row in found]
+            )
             for m in shown
         )
+        if steps[x_metric]:
+            at = x(steps[x_metric]), y(steps[y_metric])
+            axes.plot(*at, color=FAINT, linewidth=0.5, label="search, relaxed")
         x.apply(axes, "x")
         y.apply(axes, "y")
         _draw_cloud(axes, outline, cloud, x, y)
@@ -58,7 +64,7 @@ def pareto_front(outline: Outline) -> Plan | None:
                 spots += [Spot(u, v, name, row) for u, v, row in zip(*at, designs, strict=True)]
         marks.mark_limits(axes, outline, x, "x")
         marks.mark_limits(axes, outline, y, "y")
-        spots += marks.mark_designs(axes, outline, x, y)
+        spots += reversed(marks.mark_designs(axes, outline, x, y))  # the best design on top
         marks.legend_beside(panels)
         return spots
 
@@ -122,10 +128,17 @@ def _near_front(outline: Outline, cloud: Rows, front: Rows, shown: Sequence[str]
     return cloud
 
 
+def _search_steps(outline: Outline, metric: str, shown: Sequence[str]) -> list[float | None]:
+    """What stands in for the cloud after a search alone: its paths, with gaps between them."""
+    paths = (outline.result.search or {}).get("paths", []) if outline.result.points is None else []
+    whole = [path for path in paths if all(name in path for name in shown)]
+    return [value for path in whole for value in (*path[metric], None)]
+
+
 def _draw_cloud(axes: Axes, outline: Outline, cloud: Rows, x: Scale, y: Scale) -> None:
     meets = cloud["meets_goal"].astype(bool) | (not outline.limits)
     within = "within the limits" if outline.limits else "swept design"
-    size = 2.5 if len(meets) < 3000 else 1.4
+    size = 4 if len(meets) < 100 else 2.5 if len(meets) < 3000 else 1.4
     for name, which, color in (("breaks a limit", ~meets, FAINT), (within, meets, COLORS[5])):
         if which.any():
             rows = take(cloud, which)

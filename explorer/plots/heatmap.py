@@ -102,7 +102,8 @@ def _label_cells(axis: Any, column: str, values: np.ndarray) -> None:
     ticks = cells = values / unit.size
     if len(cells) > _MOST_TICKS:
         doubling = cells[-1] >= 16 * cells[0]
-        locator = ticker.LogLocator(2, numticks=_MOST_TICKS) if doubling else ticker.MaxNLocator(6)
+        even = ticker.MaxNLocator(8, steps=[1, 2, 5, 10])
+        locator = ticker.LogLocator(2, numticks=_MOST_TICKS) if doubling else even
         ticks = [t for t in locator.tick_values(cells[0], cells[-1]) if cells[0] <= t <= cells[-1]]
     axis.set_ticks([_place(tick, cells) for tick in ticks], list(map(columns.number, ticks)))
     axis.set_label_text(columns.label(column, unit))

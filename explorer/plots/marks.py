@@ -14,8 +14,8 @@ from explorer.plots.scales import Scale, short_label, value_label
 from explorer.plots.style import COLORS, INK
 from explorer.results import Row
 
-BEST: dict[str, Any] = {"marker": "*", "ms": 12, "mfc": COLORS[3], "mec": INK, "mew": 0.7}
-BASE: dict[str, Any] = {"marker": "P", "ms": 7.5, "mfc": "white", "mec": INK, "mew": 1.0}
+BEST: dict[str, Any] = {"marker": "*", "ms": 13, "mfc": COLORS[3], "mec": INK, "mew": 0.7}
+BASE: dict[str, Any] = {"marker": "P", "ms": 6.5, "mfc": "white", "mec": INK, "mew": 1.0}
 LIMIT: dict[str, Any] = {"color": INK, "alpha": 0.35, "linewidth": 2.2}
 
 
@@ -23,7 +23,7 @@ def marked_designs(outline: Outline) -> list[tuple[str, Row, dict[str, Any]]]:
     """The base chip, and the best or nearest design, each with its name and marker."""
     result = outline.result
     best = "best design" if result.winner else "nearest design"
-    marks = [(outline.base_name, result.base, BASE), (best, result.winner or result.nearest, BEST)]
+    marks = [(best, result.winner or result.nearest, BEST), (outline.base_name, result.base, BASE)]
     return [(name, row, style) for name, row, style in marks if row]
 
 

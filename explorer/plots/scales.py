@@ -74,8 +74,7 @@ class Scale:
         axis.set_label_text(self.label)
         if self.kind == "categories":
             names = [value_label(self.column, name) for name in self.values]
-            crowded = which == "x" and sum(map(len, names)) > 30
-            slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
+            slant = slant_if_crowded(names) if which == "x" else {}
             axis.set_ticks(range(len(names)), names, **slant)
             axes.set(**{f"{which}lim": (-0.5, max(len(names), 1) - 0.5)})
         elif self.kind == "symlog":
@@ -115,6 +114,10 @@ def value_label(column: str, value: Any) -> str:
     """One value of a column, as a tick or in a legend."""
     text = columns.show(column, value.item() if isinstance(value, np.generic) else value)
     return short_label(text.upper() if column.endswith("_rounding") else text)
+
+
+def slant_if_crowded(labels: list[str]) -> dict[str, Any]:
+    return {"rotation": 30, "ha": "right"} if sum(map(len, labels)) > 30 else {}
 
 
 def short_label(text: str) -> str:

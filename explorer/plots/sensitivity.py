@@ -1,17 +1,19 @@
 """What a little more of each axis buys at the best design, and its F by role or layer."""
 
 import math
+import re
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from explorer import columns
-from explorer.outline import Outline
+from explorer.outline import Outline, unique
 from explorer.plots.plan import Plan
-from explorer.plots.scales import Scale, short_label
+from explorer.plots.scales import Scale, short_label, slant_if_crowded
 from explorer.plots.style import COLORS, INK
 
 _MOST_AXES = 12
+_MOST_TICKS = 9
 _MOST_METRICS = 3
 
 
@@ -37,10 +39,9 @@ def sensitivity_bars(outline: Outline) -> Plan | None:
     wanted = [m for m in outline.key_metrics if any(changes.get(m, {}).values())][:_MOST_METRICS]
     if not wanted:
         return None
-    axis_names = list(dict.fromkeys(axis for metric in wanted for axis in changes[metric]))
-    strongest = sorted(axis_names, key=lambda axis: -abs(changes[wanted[0]].get(axis, 0)))
-    strongest.sort(key=lambda axis: axis.startswith("frac_bits_"))
-    shown = [axis for axis in axis_names if axis in strongest[:_MOST_AXES]]
+    shown = unique(*(changes[metric] for metric in wanted))
+    if len(shown) > _MOST_AXES:  # F by layer, which the report's table has in full
+        shown = [axis for axis in shown if not axis.startswith("frac_bits_")]
 
     def draw(panels: list[Axes]) -> None:
         names = [f"{short_label(columns.words(axis))} {step_in_words(axis)}" for axis in shown]
@@ -50,7 +51,7 @@ def sensitivity_bars(outline: Outline) -> Plan | None:
             bars = axes.barh(range(len(shown)), percents, 0.6, color=np.where(better, *COLORS[:2]))
             axes.bar_label(bars, [percent(each) for each in percents], padding=2, fontsize=7.5)
             axes.axvline(0, color=INK, linewidth=0.7)
-            reach = 1.7 * np.abs(percents).max() or 1
+            reach = 2.1 * np.abs(percents).max() or 1
             axes.set(xlim=(-reach, reach), ylim=(len(shown) - 0.5, -0.5), xlabel="Change (%)")
             axes.set_yticks(range(len(shown)), names if axes is panels[0] else [])
             axes.set_title(short_label(columns.words(metric)), loc="left")
@@ -69,15 +70,17 @@ def frac_bits_by_part(outline: Outline) -> Plan | None:
     parts = [axis for axis in outline.swept if axis.startswith("frac_bits_") and axis in design]
     if len(parts) < 2:
         return None
-    names = [axis.removeprefix("frac_bits_") for axis in parts]
-    by_layer = all(name.removeprefix("layer").isdigit() for name in names)
+    names = [re.sub(r"^frac_bits_(layer)?", "", axis) for axis in parts]
+    by_layer = any(name[0].isdigit() for name in names)
 
     def draw(panels: list[Axes]) -> None:
         axes = panels[0]
-        places = [int(name.removeprefix("layer")) for name in names] if by_layer else names
         bits = [design[axis] for axis in parts]
-        axes.bar(places if by_layer else list(map(short_label, names)), bits, 0.7)
+        axes.bar(range(len(parts)), bits, 0.75)
         Scale.fit("frac_bits", bits, [0]).apply(axes, "y")
+        ticks = range(0, len(parts), -(-len(parts) // _MOST_TICKS))
+        labels = [short_label(names[tick]) for tick in ticks]
+        axes.set_xticks(ticks, labels, **slant_if_crowded(labels))
         axes.set_xlabel("Layer" if by_layer else "Role of the matmul")
         axes.grid(False, axis="x")
 

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 import explorer
 from explorer.outline import Outline
-from explorer.plots import curves, front, heatmap
+from explorer.plots import curves, front, heatmap, sensitivity
 from explorer.plots.scales import Scale
 from explorer.plots.selection import select
 from explorer.plots.standard import draw_standard
@@ -75,6 +75,26 @@ def test_the_heat_map_peaks_at_the_best_design_and_leaves_out_infeasible_cells()
 def test_scales_suit_their_values(column, values, kind, label):
     scale = Scale.fit(column, values)
     assert (scale.kind, scale.label) == (kind, label)
+
+
+@pytest.mark.parametrize(("least", "marked", "top"), [(1e-6, 1e-3, 10), (0.0, 100.0, 300)])
+def test_a_runaway_error_leaves_the_axis_but_a_marked_design_stays(least, marked, top):
+    axes = Figure().subplots()
+    Scale.fit("error", [least, 1e-2, 1e15]).without_runaways([marked]).apply(axes, "y")
+    assert axes.get_ylim()[0] < least
+    assert axes.get_ylim()[1] == top
+
+
+def test_f_by_layer_has_a_bar_for_each_and_a_few_ticks():
+    result = synthetic_result()
+    bits = {f"frac_bits_layer{layer}": 9 + layer % 3 for layer in range(32)}
+    bits["frac_bits_lm_head"] = 13
+    result.winner.update(bits)
+    result.manifest["axes"] = dict.fromkeys(bits, range(7, 26))
+    [axes], _ = drawn(sensitivity.frac_bits_by_part(Outline(result)), result)
+    assert [bar.get_height() for bar in axes.patches] == list(bits.values())
+    labels = [label.get_text() for label in axes.get_xticklabels()]
+    assert labels == [*map(str, range(0, 32, 4)), "lm_head"]
 
 
 @pytest.mark.parametrize(
