@@ -173,6 +173,8 @@ def number_format(name: str) -> Format:
     >>> number_format("e3m4").max_value
     15.5
     """
+    if isinstance(name, str) and name in FORMATS:
+        return FORMATS[name]
     plain = canonical(name)
     if plain in BLOCK_FORMATS:
         element = BLOCK_FORMATS[plain].element

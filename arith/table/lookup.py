@@ -23,6 +23,7 @@ _CHIPS = {
     "cdna3": ("mi300x",),
 }
 _CDNA3_FP8 = {"e4m3": "e4m3fnuz", "e5m2": "e5m2fnuz"}
+_BY_8, _BY_16 = tuple(range(8, 257, 8)), tuple(range(16, 257, 16))
 _SIZED_NAME = re.compile(r"(wgmma|tcgen05)\.m(\d{1,4})n(\d{1,4})(k.*)")
 
 
@@ -105,14 +106,15 @@ def _listed_name(name: str) -> str:
     if match is None:
         return name
     opcode, m, n, rest = match[1], int(match[2]), int(match[3]), match[4]
-    by_8, by_16 = range(8, 257, 8), range(16, 257, 16)
     if opcode == "wgmma":
-        legal = {64: by_8}
+        listed_m, legal = 64, {64: _BY_8}
     elif ".block" in rest:
-        legal = {128: by_8, 256: by_16}
-    else:
-        legal = {64: by_8, 128: by_8, 256: by_16}
+        listed_m, legal = 128, {128: _BY_8, 256: _BY_16}
+    else:  # m32 exists in the weight-stationary form only
+        listed_m, legal = 64, {32: (64, 128, 256), 64: _BY_8, 128: _BY_8, 256: _BY_16}
     if n not in legal.get(m, ()):
-        shapes = ", or ".join(f"m{rows} with n in steps of {ns.step}" for rows, ns in legal.items())
-        raise InputError(f"{name!r} has no legal shape. Use {shapes}, up to n256.")
-    return f"{opcode}.m{min(legal)}n8{rest}"
+        shapes = "; ".join(
+            f"m{m} with n{ns[0]}, n{ns[1]}, ... n{ns[-1]}" for m, ns in legal.items()
+        )
+        raise InputError(f"{name!r} has no legal shape. Use {shapes}.")
+    return f"{opcode}.m{listed_m}n8{rest}"
