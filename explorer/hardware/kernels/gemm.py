@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from arith.formats import BLOCK_FORMATS
 from explorer.hardware.formats import Formats
 from explorer.hardware.kernels.common import (
     CONVERT_FLOPS,
@@ -106,18 +107,23 @@ def product_traffic(
 def _quantize_work(
     machine: Machine, operations: Sequence[Operation], formats: Formats, placement: Placement
 ) -> Work:
-    """One read to find the scale, another to apply it, and a write."""
+    """One read to find the scale, another to apply it, and a write.
+
+    A block's scale is found where it is applied, so block formats take one plain pass.
+    """
     chip, elements = machine.chip, Shapes(operations).input_elements
     read_bytes = elements * bytes_per_element(formats.intermediate)
     written_bytes = elements * bytes_per_element(formats.activations)
-    launch_s = chip["gemm_quantize_launch_us"] * MICROSECOND
+    one_pass = formats.activations in BLOCK_FORMATS
+    launch_s = chip["gemm_launch_us" if one_pass else "gemm_quantize_launch_us"] * MICROSECOND
+    read_again = 0.0 if one_pass else read_bytes
     efficiency = chip["gemm_quantize_efficiency"]
     return stage(
         chip,
         "gemm",
         operations,
         suffix=".quantize",
-        **streaming(placement, read_bytes + written_bytes, launch_s, read_again=read_bytes),
+        **streaming(placement, read_bytes + written_bytes, launch_s, read_again=read_again),
         vector_flops=(1 + CONVERT_FLOPS) * elements,
         memory_efficiency=chip["gemm_memory_efficiency"] * efficiency,
         sram_efficiency=chip["gemm_sram_efficiency"] * efficiency,
