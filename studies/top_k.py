@@ -101,7 +101,7 @@ def _accuracy() -> list[Row]:
     for design in designs:
         metrics = explorer.evaluate(study, **design)
         names = ("top_k_recall", "top1_flips", "sampling_distance", "logit_error")
-        row = design | {name: float(metrics[name]) for name in names}
+        row: Row = design | {name: float(metrics[name]) for name in names}
         rows.append(row | {"top_k_missed": 1 - row["top_k_recall"]})
     return rows
 
