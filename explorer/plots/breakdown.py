@@ -128,7 +128,7 @@ def _stack(axes: Axes, rows: list[Row], total: str, parts: dict[str, str]) -> No
 
 
 def _subject(outline: Outline) -> str:
-    return outline.focus[0] if outline.focus else "design"
+    return marks.with_status(*outline.focus) if outline.focus else "design"
 
 
 def _workloads(outline: Outline) -> dict[str, list[Row]]:

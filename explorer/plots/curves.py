@@ -122,7 +122,8 @@ def _against_axes(
     shown = [axis for axis in swept if axis != series.color][:_MOST_PANELS]
 
     def draw(panels: list[Axes], *sections: Rows) -> None:
-        y = Scale.fit(metric, *(rows[metric][rows["feasible"]] for rows in sections))
+        shown_values = (rows[metric][rows["feasible"]] for rows in sections)
+        y = marks.fit_with_marks(outline, metric, *shown_values)
         keys: list[Line2D] = []
         for index, (axes, axis, rows) in enumerate(zip(panels, shown, sections, strict=True)):
             x = Scale.fit(axis, rows[axis])

@@ -24,7 +24,12 @@ def marked_designs(outline: Outline) -> list[tuple[str, Row, dict[str, Any]]]:
     result = outline.result
     best = "best design" if result.winner else "nearest design"
     marks = [(best, result.winner or result.nearest, BEST), (outline.base_name, result.base, BASE)]
-    return [(name, row, style) for name, row, style in marks if row]
+    return [(with_status(name, row), row, style) for name, row, style in marks if row]
+
+
+def with_status(name: str, design: Row) -> str:
+    """An infeasible design keeps its numbers, which must not pass for real ones."""
+    return name if design["feasible"] else f"infeasible {name}"
 
 
 def fit_with_marks(outline: Outline, column: str, *groups: Any, whole: bool = False) -> Scale:

@@ -1,5 +1,6 @@
 import json
 from dataclasses import fields
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -66,3 +67,19 @@ def test_the_winner_is_the_better_on_the_first_objective(direction, method):
 def test_values_become_strict_json():
     row = {"a": np.float32(0.1), "b": np.array([np.nan, np.inf]), "c": np.True_, "d": (np.int8(3),)}
     assert json.dumps(to_plain(row)) == '{"a": 0.1, "b": [null, null], "c": true, "d": [3]}'
+
+
+def test_a_stored_folder_of_format_1_still_opens_and_plots(cli, tmp_path):
+    """Users have such folders, so the one beside this file is never written again."""
+    stored = Path(__file__).with_name("format_1")
+    result = load_result(stored)
+    assert result.points["frac_bits"].tolist() == [9, 13, 17]
+    assert result.points["meets_goal"].tolist() == [False, True, True]
+    assert (
+        result.points["error"][1] == np.float32(result.winner["error"]) == np.float32(4.5506548e-4)
+    )
+    assert result.base["sram_bytes"] == 50 * 2**20
+    status, listing, _ = cli("plot", stored, "--format", "svg", "--out", tmp_path)
+    assert status == 0
+    for name in ("pareto_front", "error_vs_frac_bits", "search_path", "sensitivity", "roofline"):
+        assert f"{name}.svg" in listing

@@ -27,13 +27,6 @@ def test_a_search_alone_can_be_plotted_with_a_colour_bar(cli, tmp_path):
     assert path.read_bytes().startswith(b"%PDF")
 
 
-def test_without_columns_the_standard_figures_are_redrawn(cli, tmp_path):
-    save_result(synthetic_result({"frac_bits": [13, 15]}, maximize=()), tmp_path)
-    assert cli("plot", tmp_path, "--format", "png", "--out", tmp_path / "new")[0] == 0
-    names = {path.name for path in (tmp_path / "new").iterdir()}
-    assert names == {"pareto_front.png", "error_vs_frac_bits.png", "objective_vs_axes.png"}
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
