@@ -1,8 +1,9 @@
 """The black box, the cases that it is asked, and what it answered."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from arith.formats import Format
 from arith.units import Unit
 
 TILE = 32  # m and n of every call, so that a jitted box compiles once
+_IDLE = product("", (0.0, 0.0), [])
 
 Mma = Callable[[np.ndarray, np.ndarray, np.ndarray], Any]
 
@@ -56,28 +58,31 @@ class Observation:
     case: Case
     result: float
     inputs: tuple[Format, Format]
+    _by_length: dict[int, list[Product]] = field(default_factory=dict, repr=False)
 
     def predicted_by(self, unit: Unit) -> float:
+        if unit.length not in self._by_length:
+            self._by_length[unit.length] = self._products(unit.length)
         fmt = format_of_c(unit)
         c = self.case.c if fmt.name == unit.output else to_operand(self.case.c, fmt)
-        return run_steps(Ledger(), unit, self._products, c, fmt)
+        return run_steps(Ledger(), unit, self._by_length[unit.length], c, fmt)
 
     def explained_by(self, unit: Unit) -> bool:
         return same_bits(self.predicted_by(unit), self.result)
 
-    @cached_property
-    def _products(self) -> list[Product]:
+    def _products(self, length: int) -> list[Product]:
+        """Of idle steps in a row only the first can change the sum, so the others are left out."""
         pairs = zip(self.case.a, self.case.b, strict=True)
-        return [
-            product("", (a, b), self.inputs) if a or b else _zeros(a.hex(), b.hex())
-            for a, b in pairs
-        ]
+        terms = [_IDLE if _is_idle(*pair) else product("", pair, self.inputs) for pair in pairs]
+        steps = [terms[start : start + length] for start in range(0, len(terms), length)]
+        kept: list[Product] = []
+        for idle, run in groupby(steps, lambda step: all(term is _IDLE for term in step)):
+            kept += next(run) if idle else chain.from_iterable(run)
+        return kept
 
 
-@lru_cache
-def _zeros(a: str, b: str) -> Product:
-    """Most products of a probe are of two zeros. They come as text, where -0 is not 0."""
-    return product("", (float.fromhex(a), float.fromhex(b)), [])
+def _is_idle(a: float, b: float) -> bool:
+    return not a and not b and math.copysign(1, a) == math.copysign(1, b) == 1
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,8 @@ class Box:
         with np.errstate(all="ignore"):  # overflow and NaN are asked for on purpose
             answer = self.mma(*(np.array(x, np.float32, order="C") for x in tile))
         try:
-            d = np.asarray(answer).astype(np.float64, casting="same_kind")
+            with np.errstate(invalid="ignore"):  # a signalling NaN
+                d = np.asarray(answer).astype(np.float64, casting="same_kind")
         except (TypeError, ValueError) as error:
             raise InputError(f"mma must return an array of real numbers: {error}") from error
         if d.shape != tile.c.shape:

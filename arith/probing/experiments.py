@@ -5,9 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import product
 
+import numpy as np
+
 from arith.explaining.rationals import to_operand
 from arith.formats import Format
 from arith.probing.box import Case, Interface
+from arith.probing.random_tiles import on_grid
 from arith.probing.structure import Group
 from arith.units import MAX_FRAC_BITS
 
@@ -80,25 +83,25 @@ def output_ties(interface: Interface, group: Group, frac_bits: int, output_bits:
 
 def carries(interface: Interface, group: Group, frac_bits: int) -> Cases:
     """Many terms of almost 4, whose sum has more bits than F and so shows the output's width."""
-    fmt_a, fmt_b = interface.inputs
-    headroom = interface.output.max_exponent - 3 - len(group).bit_length()
-    exponent = min(product_exponents(interface)[-1] - 2, headroom)
-    if (powers := _factors(2.0**exponent, fmt_a, fmt_b)) is None:
+    out = interface.output
+    headroom = out.max_exponent - 3 - len(group).bit_length()
+    scale = 2.0 ** min(product_exponents(interface)[-1] - 2, headroom)
+    if (powers := _factors(scale, *interface.inputs)) is None:
         return
-    full_a, full_b = (2 - 2.0**-fmt.mantissa_bits for fmt in interface.inputs)
-    last_place = 2.0**-frac_bits
+    almost_twice = np.array(powers) * (2 - 2.0**-30)
+    full_a, full_b = map(float, map(on_grid, almost_twice, interface.inputs))
     counts = {len(group), len(group) - 1, len(group) * 3 // 4, len(group) // 2} - {0}
-    for sign, count, odd in product(_SIGNS, sorted(counts), range(1, 5)):
-        a = [sign * full_a * powers[0] * (place in group[:count]) for place in range(interface.k)]
-        b = [full_b * powers[1]] * interface.k
-        c = sign * (2 - odd * max(last_place, 2.0**-interface.output.mantissa_bits)) * 2.0**exponent
+    for sign, count, places in product(_SIGNS, sorted(counts), range(1, 5)):
+        a = [sign * full_a if place in group[:count] else 0.0 for place in range(interface.k)]
+        b = [full_b if place in group[:count] else 0.0 for place in range(interface.k)]
+        c = 0.0
         if interface.with_c:
-            yield Case(tuple(x + 0.0 for x in a), tuple(b), c)
-        if count < len(group) and (
-            small := _factors(sign * odd * last_place * 2.0**exponent, fmt_a, fmt_b)
-        ):
+            c = sign * scale * (2 - places * 2.0 ** -min(frac_bits, out.mantissa_bits))
+            yield Case(tuple(a), tuple(b), c)
+        small = _factors(sign * scale * places * 2.0**-frac_bits, *interface.inputs)
+        if small and count < len(group):
             a[group[-1]], b[group[-1]] = small
-            yield Case(tuple(x + 0.0 for x in a), tuple(b), c * interface.with_c + 0.0)
+            yield Case(tuple(a), tuple(b), c)
 
 
 def lone_terms(interface: Interface, group: Group) -> Cases:

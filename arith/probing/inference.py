@@ -4,19 +4,26 @@ The keys are settled in three stages, each on experiments that the later keys ca
 alignment, then the output, then what zeros and the range's ends do.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, product
+from fractions import Fraction
+from itertools import chain, groupby, islice, product
+from operator import attrgetter
 from typing import Any
 
+from arith.explaining.rationals import lowest_bit
 from arith.probing import experiments
 from arith.probing.box import Box, Observation
 from arith.probing.structure import groups_of
-from arith.units import MAX_FRAC_BITS, Unit
+from arith.units import MAX_FRAC_BITS, LoweredDot, Unit
 from arith.units.fused import AlignedDot
 
 _MODES = ("rz", "rne", "rd", "ru")
 _NEAR_MISSES_KEPT = 4  # for each family and stage
+# Where F is too wide to be seen, many alignments fit alike, and a few stand for them all.
+_ALIGNMENTS_TRIED_WITH_ZERO_EXPONENTS = 4
+_alignment_keys = attrgetter("frac_bits", "align_rounding")
 
 
 class _Stage:
@@ -78,7 +85,7 @@ class Inference:
     def _completions(self, skeleton: Unit) -> Iterator[Unit]:
         alignment, output, rest = _Stage(self._alignment), _Stage(self._output), _Stage(self._rest)
         self._stages += [alignment, output, rest]
-        widths = range(skeleton.output_format.mantissa_bits, -1, -1)
+        widths = self._output_widths(skeleton)
         aligned = _variants(skeleton, frac_bits=range(MAX_FRAC_BITS + 1), align_rounding=_MODES)
         plausible = []
         for start in filter(alignment.accepts, aligned):
@@ -88,8 +95,20 @@ class Inference:
                 if rest.may_accept(unit) and output.accepts(unit) and rest.accepts(unit):
                     yield unit
         if isinstance(skeleton, AlignedDot):
-            for unit in filter(output.accepts, plausible):
-                yield from filter(rest.accepts, self._with_zero_exponents(unit))
+            by_alignment = groupby(filter(output.accepts, plausible), _alignment_keys)
+            for _, units in islice(by_alignment, _ALIGNMENTS_TRIED_WITH_ZERO_EXPONENTS):
+                variants = chain.from_iterable(map(self._with_zero_exponents, units))
+                yield from filter(rest.accepts, variants)
+
+    def _output_widths(self, unit: Unit) -> range:
+        """The output keeps at least as many bits as any answer of the box had."""
+        most, answers = unit.output_format.mantissa_bits, self._samples
+        if isinstance(unit, LoweredDot):  # its last addition brings further bits
+            one_step = unit.length >= self._box.interface.k
+            answers = [seen for seen in answers if one_step and not seen.case.c]
+        results = [Fraction(seen.result) for seen in answers if 0 < abs(seen.result) < math.inf]
+        seen_bits = (math.frexp(result)[1] - 1 - lowest_bit(result) for result in results)
+        return range(most, min(max(seen_bits, default=0), most) - 1, -1)
 
     def _with_zero_exponents(self, unit: Unit) -> Iterator[Unit]:
         """A step longer than k has zeros in it whatever the operands, so try that too."""
@@ -109,11 +128,14 @@ class Inference:
     def _output(self, unit: Unit) -> Iterator[Observation]:
         first, *others = groups_of(unit, self._box.interface.k)
         frac_bits, output_bits = _widths(unit)
-        yield from self._ask(experiments.thresholds, first, frac_bits)
+        # Without c, a step of one product meets another term only by way of the step before.
+        chained = len(first) == 1 and not self._box.interface.with_c
+        places = tuple(range(self._box.interface.k))[:4] if chained else first
+        yield from self._ask(experiments.thresholds, places, frac_bits)
         # Later steps cut a result to F bits again, so only the last can show a wider output.
         for group in [*others[-1:], first]:
             yield from self._ask(experiments.carries, group, frac_bits)
-        yield from self._ask(experiments.output_ties, first, frac_bits, output_bits)
+        yield from self._ask(experiments.output_ties, places, frac_bits, output_bits)
 
     def _rest(self, unit: Unit) -> Iterator[Observation]:
         first = groups_of(unit, self._box.interface.k)[0]

@@ -1,5 +1,6 @@
 """`probe`: the five steps, and the loop from a failed random test back to a better model."""
 
+import heapq
 import math
 from typing import Any
 
@@ -24,6 +25,7 @@ MAX_K = 256
 
 _SAMPLE_TILES, _SAMPLES_PER_TILE = 14, 8  # random cases that a model must pass before it compiles
 _MOST_REVISIONS = 12
+_FINALISTS = 8
 _FAILURES_SHRUNK = 4
 
 
@@ -139,7 +141,13 @@ def _first_failure(
 
 
 def _closest(units: list[Unit], samples: list[Observation]) -> Unit:
-    return max(units, key=lambda unit: sum(seen.explained_by(unit) for seen in samples))
+    """A few samples narrow the field, and all of them choose."""
+
+    def score(unit: Unit, count: int) -> int:
+        return sum(seen.explained_by(unit) for seen in samples[:count])
+
+    best = heapq.nlargest(_FINALISTS, units, key=lambda unit: score(unit, 2 * _SAMPLE_TILES))
+    return max(best, key=lambda unit: score(unit, len(samples)))
 
 
 def _smallest_counterexample(box: Box, unit: Unit, evidence: list[Observation]) -> Counterexample:

@@ -8,17 +8,24 @@ from arith.formats import Format
 from arith.probing.box import TILE, Interface, Tile
 from arith.units import MAX_FRAC_BITS
 
-REGIONS = ("ordinary", "underflow", "ordinary", "overflow", "ordinary", "anywhere", "underflow")
-_SPECIALS_EVERY = 5  # coprime with the number of regions, so that each region gets some
+_REGIONS = ("ordinary", "underflow", "ordinary", "overflow", "ordinary", "anywhere", "underflow")
+_SPECIALS_EVERY = 5  # tiles; coprime with the number of regions, so that each region gets some
+_CORNERS_EVERY = 10  # tiles, which hold little but zeros, ones and the ends of the range
 
 
 def stress_tile(rng: np.random.Generator, interface: Interface, index: int) -> Tile:
     """Consecutive indices take the regions of the range in turn."""
-    tile = random_tile(rng, interface, REGIONS[index % len(REGIONS)], alike=index % 2 == 1)
-    if index % _SPECIALS_EVERY == _SPECIALS_EVERY - 1:
-        _scatter_specials(rng, tile.a, interface.inputs[0], 0.3 / interface.k)
-        _scatter_specials(rng, tile.b, interface.inputs[1], 0.3 / interface.k)
-        _scatter_specials(rng, tile.c, interface.output, 0.1 * interface.with_c)
+    tile = random_tile(rng, interface, _REGIONS[index % len(_REGIONS)], alike=index % 2 == 1)
+    formats = (*interface.inputs, interface.output)
+    operands = list(zip(tile, formats, strict=True))[: 2 + interface.with_c]
+    for x, fmt in operands:
+        if index % _CORNERS_EVERY == _CORNERS_EVERY - 1:
+            ends = [fmt.min_subnormal, fmt.min_normal, 1.0, fmt.max_value]
+            _scatter(rng, x, on_grid(np.outer([1, -1], [0.0] * 4 + ends).ravel(), fmt), 0.9)
+        if index % _SPECIALS_EVERY == _SPECIALS_EVERY - 1:
+            specials = [np.nan] * fmt.has_nan + [np.inf, -np.inf] * 2 * fmt.has_infinity
+            share = 0.1 if x is tile.c else 0.4 / interface.k
+            _scatter(rng, x, np.array([*specials, fmt.max_value, -fmt.max_value]), share)
     return tile
 
 
@@ -128,7 +135,6 @@ def _addends(rng: np.random.Generator, fmt: Format, a: np.ndarray, b: np.ndarray
     return on_grid(np.choose(rng.integers(0, len(kinds), shape), kinds), fmt)
 
 
-def _scatter_specials(rng: np.random.Generator, x: np.ndarray, fmt: Format, share: float) -> None:
-    specials = [np.nan] * fmt.has_nan + [np.inf, -np.inf] * 2 * fmt.has_infinity
+def _scatter(rng: np.random.Generator, x: np.ndarray, values: np.ndarray, share: float) -> None:
     chosen = rng.random(x.shape) < share
-    x[chosen] = rng.choice([*specials, fmt.max_value, -fmt.max_value], chosen.sum())
+    x[chosen] = rng.choice(values, chosen.sum())

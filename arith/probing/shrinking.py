@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -12,34 +13,37 @@ from arith.probing.random_tiles import on_grid
 from arith.probing.steadiness import UnsteadyError, check_repeats
 from arith.units import Unit
 
+_SIGN_AND_FRACTION = np.uint64(2**63 + 2**52 - 1)
+_MOST_CALLS = 200  # a failure that needs many terms would take thousands to polish bit by bit
+
 
 def shrink(box: Box, unit: Unit, failure: Observation) -> Observation:
-    """A failure that no single simplification keeps. Raises UnsteadyError if it does not repeat."""
+    """Simplify while the case still fails. Raises UnsteadyError if a failure does not repeat."""
     _check_reproduces(box, failure)
-    while True:
-        simpler = {size(case): case for case in _simplified(box.interface, failure.case)}
-        cases = [simpler[key] for key in sorted(simpler) if key < size(failure.case)]
-        batches = (box.observe(cases[at : at + TILE]) for at in range(0, len(cases), TILE))
-        failing = (seen for batch in batches for seen in batch if not seen.explained_by(unit))
-        if (smaller := next(failing, None)) is None:
-            _check_reproduces(box, failure)
-            return failure
-        failure = smaller
+    simpler = _simpler(box.interface, failure.case)
+    for _ in range(_MOST_CALLS):
+        if not (cases := sorted(islice(simpler, TILE), key=size)):
+            break
+        failing = (seen for seen in box.observe(cases) if not seen.explained_by(unit))
+        if (smaller := next(failing, None)) is not None:
+            failure, simpler = smaller, _simpler(box.interface, smaller.case)
+    _check_reproduces(box, failure)
+    return failure
 
 
-def size(case: Case) -> tuple[int, int, int, tuple[str, ...]]:
-    """Orders cases: by operands that are not +0, set bits, distance from 1, and then somehow."""
-    operands = [*case.a, *case.b, case.c]
-    used = [x for x in operands if not same_bits(x, 0.0)]
-    finite = [x for x in used if x and math.isfinite(x)]
-    bits = sum(x.as_integer_ratio()[0].bit_count() + (x < 0) for x in finite)
-    distance = sum(abs(math.frexp(x)[1] - 1) for x in finite)
-    return (
-        len(used),
-        bits + 2 * (len(used) - len(finite)),
-        distance,
-        tuple(map(float.hex, operands)),
-    )
+def size(case: Case) -> tuple[int, int, int]:
+    """Orders cases: by operands that are not +0, then by set bits, then by distance from 1."""
+    operands = np.array([*case.a, *case.b, case.c])
+    used = np.count_nonzero((operands != 0) | np.signbit(operands))
+    finite = operands[np.isfinite(operands) & (operands != 0)]
+    bits = np.bitwise_count(finite.view(np.uint64) & _SIGN_AND_FRACTION).sum()
+    distance = np.abs(np.frexp(finite)[1] - 1).sum()
+    return int(used), int(bits + 2 * (used - len(finite))), int(distance)
+
+
+def _simpler(interface: Interface, case: Case) -> Iterator[Case]:
+    limit = size(case)
+    return (other for other in _variations(interface, case) if size(other) < limit)
 
 
 def _check_reproduces(box: Box, failure: Observation) -> None:
@@ -50,7 +54,7 @@ def _check_reproduces(box: Box, failure: Observation) -> None:
         raise UnsteadyError(None, failure.result, answer[0, 0])
 
 
-def _simplified(interface: Interface, case: Case) -> Iterator[Case]:
+def _variations(interface: Interface, case: Case) -> Iterator[Case]:
     fmt_a, fmt_b = interface.inputs
     used = [
         i
@@ -58,7 +62,8 @@ def _simplified(interface: Interface, case: Case) -> Iterator[Case]:
         if not same_bits(case.a[i], 0.0) or not same_bits(case.b[i], 0.0)
     ]
     idle = [i for i in used if case.a[i] * case.b[i] == 0]
-    for dropped in [idle, used[::2], used[1::2], *([i] for i in used)]:
+    shares = [used[start::stride] for stride in (2, 4, 8) for start in range(stride)]
+    for dropped in [idle, *shares, *([i] for i in used)]:
         zeros = dict.fromkeys(dropped, 0.0)
         yield Case(_with(case.a, zeros), _with(case.b, zeros), case.c)
     for c in _plainer(case.c, interface.output):
