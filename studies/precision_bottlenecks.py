@@ -17,10 +17,10 @@ FLUSH_SCALES = [2.0**exponent for exponent in range(-18, 1, 2)]
 
 FLUSH = "subnormal flush"
 TITLES = {
-    FLUSH: f"(a) CDNA2 flushes FP16 subnormals (K = {FLUSH_DEPTH})",
-    "alignment": "(b) F = 13 for FP8 on Ada and Hopper",
-    "e8m13 output": "(c) Their 13-bit output (E8M13)",
-    "fp16 output": "(d) FP16 output, on Hopper with FP16 inputs",
+    FLUSH: f"(a) FP16 subnormals on CDNA2 (K = {FLUSH_DEPTH})",
+    "alignment": "(b) Alignment to F = 13 for FP8",
+    "e8m13 output": "(c) The 13-bit output (E8M13) for FP8",
+    "fp16 output": "(d) FP16 output (Hopper, FP16 inputs)",
 }
 
 
@@ -87,9 +87,11 @@ def _draw(axes: Any, rows: list[Row]) -> None:
     across = "std_of_a" if bottleneck == FLUSH else "k"
     names = dict.fromkeys(column(rows, "unit"))
     for name, style in zip(names, ("C1o-", "C0s-", "k:"), strict=False):
-        axes.plot(
-            column(rows, across, unit=name), column(rows, "error", unit=name), style, label=name
-        )
+        places, errors = (np.array(column(rows, key, unit=name)) for key in (across, "error"))
+        axes.plot(places[errors > 0], errors[errors > 0], style, label=name)
+        if not errors.all():
+            note = f"no error up to\nK = {places[errors == 0].max():,}"
+            axes.text(0.04, 0.04, note, color=style[:2], transform=axes.transAxes, fontsize=7.5)
     axes.set(title=TITLES[bottleneck], ylabel="RMS error / RMS result", yscale="log")
     axes.set_xscale("log", base=2)
     if bottleneck == FLUSH:
@@ -97,4 +99,4 @@ def _draw(axes: Any, rows: list[Row]) -> None:
     else:
         axes.set_xticks(DEPTHS, [f"{k:,}" for k in DEPTHS])
         axes.set_xlabel("K (standard normal operands)")
-    axes.legend(loc="upper right" if bottleneck == FLUSH else "center left")
+    axes.legend(loc="upper right" if bottleneck == FLUSH else "center right")

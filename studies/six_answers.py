@@ -80,18 +80,23 @@ def _generations() -> list[Row]:
 def _draw_answers(out: Path, rows: list[Row]) -> None:
     answers = sorted(set(column(rows, "result")))
     with explorer.figure(out / "answers", size=(5.6, 3.9)) as axes:
-        axes.axvline(rows[0]["exact"], color="k", linestyle="--", linewidth=0.8, label="exact")
+        exact = answers.index(rows[0]["exact"])
+        axes.axvspan(exact - 0.5, exact + 0.5, color="0.92", linewidth=0, label="exact")
         for place, (inputs, marker) in enumerate(ANSWER_MARKERS.items()):
             points = {
-                (result + 0.017 * (place - 2), height)
+                (answers.index(result) + 0.17 * (place - 2), height)
                 for height, arch in enumerate(ARCHITECTURES)
                 for result in column(rows, "result", architecture=arch, inputs=inputs)
             }
             axes.plot(*np.array(sorted(points)).T, marker, markersize=4.5, label=inputs)
-        axes.set_xticks(answers, [f"{answer:g}".replace("-", "−") for answer in answers])
+        axes.set_xticks(range(len(answers)), [f"{x:g}".replace("-", "−") for x in answers])
+        axes.set_xticks(np.arange(len(answers) + 1) - 0.5, minor=True)
+        axes.tick_params(axis="x", which="major", length=0)
+        axes.grid(axis="x", visible=False)
+        axes.grid(axis="x", which="minor", color="0.75")
         axes.set_yticks(range(len(ARCHITECTURES)), ARCHITECTURES.values())
         axes.invert_yaxis()
-        axes.set_xlabel("Result (markers are set side by side around it)")
+        axes.set(xlabel="Result", xlim=(-0.5, len(answers) - 0.5))
         axes.set_title(r"$2^{23} - 2^{13}\cdot 2^{10} - 0.5 - 0.25 - 0.125$, by input format")
         axes.figure.legend(loc="outside lower center", ncols=6)
 
@@ -99,7 +104,7 @@ def _draw_answers(out: Path, rows: list[Row]) -> None:
 def _draw_generations(out: Path, rows: list[Row]) -> None:
     aligned = [row for row in rows if row["frac_bits"] is not None]
     archs = list(dict.fromkeys(column(aligned, "architecture")))
-    with explorer.figure(out / "generations", size=(6.6, 2.9)) as axes:
+    with explorer.figure(out / "generations", size=(7.0, 2.9)) as axes:
         for colour, (inputs, label) in enumerate(GENERATION_INPUTS.items()):
             chosen = [row for row in aligned if row["inputs"] == inputs]
             _bars(axes, chosen, [_bar_place(row, aligned, archs) for row in chosen], colour, label)

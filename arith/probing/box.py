@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,7 +77,7 @@ class Observation:
         steps = [terms[start : start + length] for start in range(0, len(terms), length)]
         kept: list[Product] = []
         for idle, run in groupby(steps, lambda step: all(term is _IDLE for term in step)):
-            kept += next(run) if idle else chain.from_iterable(run)
+            kept += chain.from_iterable(islice(run, 1 if idle else None))
         return kept
 
 
