@@ -66,7 +66,7 @@ def exact_sum(terms: Iterable[Number]) -> Number:
     """A Fraction, unless there is an infinity or a NaN among the terms."""
     terms = [x for x in terms if x]
     specials = [x for x in terms if is_special(x)]
-    return sum(specials, 0.0) if specials else sum(map(Fraction, terms), Fraction(0))
+    return sum(specials, 0.0) if specials else sum((Fraction(x) for x in terms), Fraction(0))
 
 
 def difference(x: Number, y: Number) -> Number:

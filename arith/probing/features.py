@@ -29,15 +29,14 @@ def measure_features(box: Box, groups: list[Group], rng: np.random.Generator) ->
 def _bits_kept(box: Box, group: Group) -> int | None:
     """How far below U a small term survives U - U, if it vanishes within the formats' reach."""
     large = large_term(box.interface)
-    places = (*group[:2], C if box.interface.with_c else group[-1])
-    if len(set(places)) < 3:
-        return None
-    terms = (dict(zip(places, (large, -large, large * 2.0**-gap), strict=True)) for gap in GAPS)
-    answers = box.observe(case_of(box.interface, each) for each in terms)
-    for gap, seen in zip(GAPS, answers, strict=False):
-        small = large * 2.0**-gap
-        if seen.result != small and small >= box.interface.output.min_normal:
-            return gap - 1
+    smalls = [large * 2.0**-gap for gap in GAPS]
+    smalls = [small for small in smalls if small >= box.interface.output.min_normal]
+    for place in [*group[2:3], C] if len(group) > 1 else []:
+        terms = ({group[0]: large, group[1]: -large, place: small} for small in smalls)
+        answers = box.observe(case_of(box.interface, each) for each in terms)
+        for kept, (small, seen) in enumerate(zip(smalls, answers, strict=False)):
+            if seen.result != small:
+                return kept
     return None
 
 
@@ -57,11 +56,12 @@ def _adds_c_last(box: Box, rng: np.random.Generator) -> bool | None:
 def _subnormals(box: Box) -> dict[str, str | None]:
     interface = box.interface
     fmt_a, fmt_b = interface.inputs
-    lift = float(on_grid(np.float64(2.0 ** (2 - fmt_a.min_exponent)), fmt_b))
+    lift = float(on_grid(np.array(2.0 ** (2 - fmt_a.min_exponent)), fmt_b))
     tiny = interface.output.min_normal / 2
     cases = {
         "subnormal_inputs": _pairs(box, [(fmt_a.min_normal / 2, lift)]),
-        "subnormal_results": case_of(interface, {0: tiny}) or case_of(interface, {C: tiny}),
+        "subnormal_results": case_of(interface, {0: tiny}),
+        "subnormal_c": case_of(interface, {C: tiny}),
     }
     results = _results(box, cases)
     return {name: "kept" if result else "flushed" for name, result in results.items()}

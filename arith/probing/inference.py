@@ -79,7 +79,7 @@ class Inference:
         """The keys whose neighbouring values explain the evidence as well."""
         stage = _Stage(lambda _: self.evidence(unit))
         stage.decisive = [seen for each in self._stages for seen in each.decisive]
-        rivals = {key: _neighbours(unit, key) for key in unit.design_keys}
+        rivals = {key: _neighbours(unit, key) for key in [*unit.design_keys, "zero_exponent"]}
         return tuple(key for key, units in rivals.items() if any(map(stage.accepts, units)))
 
     def _completions(self, skeleton: Unit) -> Iterator[Unit]:
@@ -167,7 +167,7 @@ def _variants(unit: Unit, **choices: Iterable[Any]) -> Iterator[Unit]:
 
 
 def _neighbours(unit: Unit, key: str) -> Iterator[Unit]:
-    value = getattr(unit, key)
+    value: Any = getattr(unit, key, None)
     most = {"frac_bits": MAX_FRAC_BITS, "output_bits": unit.output_format.mantissa_bits}
     others: list[Any] = []
     if key in most:
@@ -176,4 +176,6 @@ def _neighbours(unit: Unit, key: str) -> Iterator[Unit]:
         others = [mode for mode in _MODES if mode != value]
     elif key == "flush_subnormals":
         others = [not value]
-    return _variants(unit, **{key: others})
+    elif key == "zero_exponent" and value is not None:
+        others = [value - 1, value + 1]
+    return (unit.replace(**{key: other}) for other in others)

@@ -62,8 +62,8 @@ def _centres(rng: np.random.Generator, interface: Interface, region: str) -> lis
         ]
     target = {
         "ordinary": min(sum(highs), out.max_exponent - 10, 20),
-        "underflow": out.min_exponent - rng.integers(0, out.mantissa_bits + 4),
-        "overflow": out.max_exponent - rng.integers(0, 4),
+        "underflow": out.min_exponent - int(rng.integers(out.mantissa_bits + 4)),
+        "overflow": out.max_exponent - int(rng.integers(4)),
     }[region]
     # A lopsided split of the target makes subnormal factors meet large ones.
     middle = target // 2 + (rng.integers(-16, 17) if region == "underflow" else 0)
@@ -108,7 +108,7 @@ def _cancel_pairs(
     fmt_a, k = interface.inputs[0], interface.k
     for _ in range(rng.integers(1, 3) if k > 1 else 0):
         first = rng.integers(k)
-        second = (first + rng.choice([1, 1, min(2, k - 1), rng.integers(1, k)])) % k
+        second = (first + rng.choice([1, 1, min(2, k - 1), int(rng.integers(1, k))])) % k
         rows = rng.random(TILE) < 0.5
         large = np.ldexp(a[rows, first], rng.choice([0, 4, 12, 24], rows.sum()))
         a[rows, first], a[rows, second] = on_grid(large, fmt_a), on_grid(-large, fmt_a)

@@ -64,16 +64,20 @@ def groups_of(unit: Unit, k: int) -> list[Group]:
 def skeletons(interface: Interface, measured: list[Group]) -> list[Unit]:
     """A unit of each family and length that adds as measured, its other keys still to be found.
 
-    A family may split a measured group in two, since an exact sum hides its order.
+    A family may split a measured group in two, since an exact sum hides its order. If none adds
+    as measured, all are returned, so that the closest can be named.
     """
     group_index = {position: index for index, group in enumerate(measured) for position in group}
     found: dict[Any, Unit] = {}
+    longest: dict[Any, Unit] = {}
     for variant, unit in _families(interface):
+        longest.setdefault(variant, unit)
         groups = groups_of(unit, interface.k)
         fits = all(len({group_index[position] for position in group}) == 1 for group in groups)
         if fits and len(groups) <= 2 * len(measured):
             found.setdefault(variant, unit)
-    return sorted(found.values(), key=lambda unit: len(groups_of(unit, interface.k)))
+    units = (found or longest).values()
+    return sorted(units, key=lambda unit: len(groups_of(unit, interface.k)))
 
 
 def _families(interface: Interface) -> Iterator[tuple[Any, Unit]]:

@@ -97,7 +97,7 @@ def _print_entries(explanation: arith.Explanation, losses_only: bool) -> None:
 def _shown(x: Number) -> str:
     """Exactly, and beside a hexadecimal value also roughly."""
     text = written(x)
-    readable = "0x" not in text or not Fraction(1, 10**300) < abs(x) < 10**300
+    readable = "0x" not in text or not 1e-300 < abs(Fraction(x)) < 1e300
     return text if readable else f"{text} (~{float(x):.6g})"
 
 

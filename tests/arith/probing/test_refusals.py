@@ -6,7 +6,9 @@ import pytest
 
 import arith
 from arith.probing import inference, loop
+from arith.probing.box import Interface
 from arith.probing.device import device_matmul
+from arith.probing.structure import skeletons
 from tests.arith.probing.boxes import box_of, probe_unit
 
 UNIT = arith.FusedDot("fp16", length=4, frac_bits=20)
@@ -78,6 +80,12 @@ def test_a_fault_that_only_random_tests_meet_is_shrunk_and_no_model_is_returned(
     assert found.unit is None
     assert np.flatnonzero(found.counterexample.a).tolist() == [2]
     assert (found.counterexample.c, found.counterexample.observed) == (-1, 0)
+
+
+def test_a_grouping_that_no_family_has_still_gives_models_to_compare_with():
+    interface = Interface(UNIT.input_formats, UNIT.output_format, k=9, with_c=True)
+    three_lanes = [(0, 3, 6), (1, 4, 7), (2, 5, 8)]
+    assert arith.ExactDot("fp16", length=9) in skeletons(interface, three_lanes)
 
 
 def test_a_refuted_model_is_revised(monkeypatch):
