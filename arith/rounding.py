@@ -27,8 +27,8 @@ def needed_key(key: Array | None, stochastic: bool) -> Array | None:
 def round_finite(x: Wide, fmt: Format, mode: str, saturate: bool, noise: Noise = None) -> Array:
     """Finite values on the format's grid, as float32. Overflow is as in IEEE 754."""
     word = floats.rounded_word(x, fmt, mode, noise)
-    toward_zero = {"rz": True, "rd": ~x.negative, "ru": x.negative}.get(mode, False)
-    beyond = jnp.where(saturate | toward_zero, _word(fmt.max_value), _overflow(fmt))
+    toward_zero = {"rd": ~x.negative, "ru": x.negative}.get(mode, mode == "rz")
+    beyond = jnp.where(jnp.logical_or(saturate, toward_zero), _word(fmt.max_value), _overflow(fmt))
     word = jnp.where(word == _word(np.inf), beyond, word)
     negative = x.negative if fmt.has_negative_zero else x.negative & (word != 0)
     if not fmt.has_zero:

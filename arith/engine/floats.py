@@ -132,13 +132,19 @@ def add(x: Array, y: Array) -> Array:
         subnormal = to_word(word.astype(x.dtype) * 2.0 ** (lowest + _TINY_SHIFT))
         return with_sign(jnp.where(word < min_normal, subnormal, word + lift), to_word(value) < 0)
 
-    high = lifted(x) + lifted(y)
+    high = device_add(lifted(x), lifted(y))
     word = magnitude_word(high)
     subnormal = wide.bits_from(exact(high), jnp.asarray(lowest + _TINY_SHIFT, word.dtype))
     magnitude = jnp.where(word < min_normal + lift, subnormal, word - lift)
     lowered = to_word(with_sign(magnitude, to_word(high) < 0))
     tiny = jnp.maximum(magnitude_word(x), magnitude_word(y)) < min_normal + lift
     return from_word(jnp.where(tiny, lowered, to_word(x + y)))
+
+
+def device_add(x: Array, y: Array) -> Array:
+    """x + y as the device adds, but right about 0 + -0, where XLA drops a constant zero."""
+    both_zero = (magnitude_word(x) | magnitude_word(y)) == 0
+    return from_word(jnp.where(both_zero, to_word(x) & to_word(y), to_word(x + y)))
 
 
 def _exact_product(a: Array, b: Array) -> Wide:

@@ -72,7 +72,7 @@ def _relaxed(
     legal = jnp.all(jnp.array([(x >= 0) & (x <= top) for x, top in zip(leaves, most, strict=True)]))
 
     def run(bits: Any) -> Array:
-        return accumulate(plan, block, structure.unflatten(list(bits)), problem, schedule)
+        return accumulate(plan, block, jax.tree.unflatten(structure, bits), problem, schedule)
 
     if not any(jnp.issubdtype(jnp.result_type(leaf), jnp.floating) for leaf in leaves):
         return jnp.where(legal, run(whole), jnp.nan), []

@@ -47,7 +47,7 @@ def _multiply_ftz(x: Array, y: Array) -> Array:
 
 
 def _add_ftz(x: Array, y: Array) -> Array:
-    return _flush_result(x + y)
+    return _flush_result(floats.device_add(x, y))
 
 
 MUL_ADD = Kernel(_prepare, _step)

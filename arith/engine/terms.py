@@ -58,8 +58,8 @@ class Terms:
             return wide.from_integer(lane.x * lane.y, last_place)
         return wide.product(lane.x, lane.y, last_place, self.factor_bits)
 
-    def fold(self, combine: jnp.ufunc, quantities: Quantities) -> list[Array]:
-        """Each quantity combined over all terms, with a first axis of size 1."""
+    def fold(self, combine: Any, quantities: Quantities) -> list[Array]:
+        """Each quantity combined over all terms by a ufunc, with a first axis of size 1."""
         lanes, depth = self._shape[:2]
         if lanes == 1 or depth == 1:
             by_depth = [reduce(combine, arrays) for arrays in quantities(self.lanes)]

@@ -31,18 +31,20 @@ class FmaChain(Unit):
     'fp64'
     """
 
+    length = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if "fp64" in self.inputs and self.inputs != ("fp64", "fp64"):
+            raise InputError(f"fp64 pairs only with fp64; got {self.inputs}.")
+
     @property
     def family(self) -> str:
         return "FMA chain"
 
-    @property
-    def length(self) -> int:  # type: ignore[override]
-        return 1
-
-    @property
+    @property  # type: ignore[misc]
     def output(self) -> str:  # type: ignore[override]
         return "fp64" if "fp64" in self.inputs else "fp32"
 
     def _check_input(self, fmt: Format) -> None:
-        if self.output == "fp64" and fmt.name != "fp64":
-            raise InputError(f"fp64 does not pair with {fmt.name}. Use fp64 for both inputs.")
+        """Every format is welcome."""

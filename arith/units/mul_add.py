@@ -18,6 +18,7 @@ class MulAddTree(Unit):
     length: int
     flush_subnormals: bool = True
 
+    output = "fp32"
     design_keys = ("length", "flush_subnormals")
 
     def __post_init__(self) -> None:
@@ -33,10 +34,6 @@ class MulAddTree(Unit):
     @property
     def family(self) -> str:
         return "FTZ-MulAdd"
-
-    @property
-    def output(self) -> str:  # type: ignore[override]
-        return "fp32"
 
     def _check_input(self, fmt: Format) -> None:
         if fmt.mantissa_bits > 10:

@@ -91,6 +91,14 @@ def test_stochastic_rounding_is_seeded_and_unbiased():
     assert float(first.mean()) == pytest.approx(1.13, abs=0.005)
 
 
+@pytest.mark.parametrize("promote_every", [0, 1])
+def test_a_constant_zero_c_keeps_its_effect_on_the_sign_of_zero(promote_every):
+    def negative_zeros(a):
+        return arith.dot(arith.unit("cdna2", "fp16"), a, -jnp.ones(4), promote_every=promote_every)
+
+    assert_same_bits(jax.jit(negative_zeros)(jnp.zeros((3, 4))), np.zeros(3, np.float32))
+
+
 def test_empty_products():
     assert_same_bits(arith.matmul(UNIT, A[:, :0], B[:0], 2), np.full((6, 5), 2, np.float32))
     assert arith.matmul(UNIT, A[:0], B).shape == (0, 5)
