@@ -1,9 +1,13 @@
 """Llama-3.1-8B designs priced a second, beside llm-analysis, on one H100-like chip each.
 
-Both price a request of 8 prompts of 4,096 tokens and 256 output tokens, at each design's bandwidth.
+A request is 8 prompts of 4,096 tokens and 256 output tokens. We price chunks of designs on two
+threads, and llm-analysis one design at a time on one, so CPU time is given too.
 """
 
 import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import jax
@@ -17,7 +21,7 @@ from explorer.kinds.llm import LlmWorkload
 from explorer.kinds.scheduled import ScheduleOptions
 
 BATCH, CONTEXT, OUTPUT_TOKENS = 8, 4096, 256
-DESIGNS, CHUNK, PEER_DESIGNS = 2**18, 2**11, 500
+DESIGNS, CHUNK, IN_CACHE, PEER_DESIGNS = 2**18, 2**15, 512, 500
 TARGET = 200
 
 
@@ -33,25 +37,41 @@ def random_designs(base: Design) -> Design:
     return jax.tree.map(lambda values: values.astype(np.float32), designs)
 
 
+def rate(label: str, price_all: Callable[[], object], designs: int) -> float:
+    """Designs a second, compilation apart."""
+    timing = measure(price_all, repeats=3)
+    start = time.process_time()
+    price_all()
+    cpu_us = 1e6 * (time.process_time() - start) / designs
+    print(f"{label:14} {designs / timing.best_s:10,.0f} designs/s {cpu_us:7.2f} µs of CPU each")
+    return designs / timing.best_s
+
+
 def our_rate(phase: str) -> float:
     chip = load_chip("h100")
     workload = LlmWorkload(
         model="llama-3.1-8b", phase=phase, batch=BATCH, context=CONTEXT, output_tokens=OUTPUT_TOKENS
     )
 
-    def cost(chip, design):
-        return workload.cost(build(chip, design, "e4m3"), "e4m3", ScheduleOptions())
+    @jax.jit
+    def price(chip, designs):
+        def cost(design):
+            return workload.cost(build(chip, design, "e4m3"), "e4m3", ScheduleOptions())
+
+        return jax.lax.map(cost, designs, batch_size=IN_CACHE)
 
     designs = random_designs(base_design(chip))
     chunks = [
         jax.tree.map(lambda values, start=start: values[start : start + CHUNK], designs)
         for start in range(0, DESIGNS, CHUNK)
     ]
-    compiled, on_device = jax.jit(jax.vmap(cost, (None, 0))), jax.device_put(chip)
-    timing = measure(lambda: [compiled(on_device, chunk) for chunk in chunks], repeats=3)
-    rate = DESIGNS / timing.best_s
-    print(f"ours, {phase:8} {rate:12,.0f} designs/s (compiled in {timing.compile_s:.1f} s)")
-    return rate
+    price(chip, chunks[0])
+
+    def price_all() -> None:
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(lambda chunk: jax.block_until_ready(price(chip, chunk)), chunks))
+
+    return rate(f"ours, {phase}", price_all, DESIGNS)
 
 
 def peer_rate() -> float:
@@ -74,9 +94,7 @@ def peer_rate() -> float:
             gpu = replace(h100, hbm_bandwidth_in_GB_per_sec=bandwidth)
             LLMAnalysis(model, gpu, formats).inference(BATCH, CONTEXT, OUTPUT_TOKENS)
 
-    rate = PEER_DESIGNS / measure(price_all, repeats=3).best_s
-    print(f"llm-analysis   {rate:12,.0f} designs/s")
-    return rate
+    return rate("llm-analysis", price_all, PEER_DESIGNS)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,9 @@ def run(out: Path) -> None:
     write_rows(out / "fp4.csv", effects)
     with explorer.figure(out / "hopper_or_blackwell", ncols=3, size=(10.5, 3.0)) as panels:
         _draw_chips(panels[0], chips, "sequences_that_fit", "Sequences that fit")
-        _draw_chips(panels[1], chips, "full_batch_tokens_per_s", "Decode tokens/s at that batch")
+        _draw_chips(
+            panels[1], chips, "full_batch_tokens_per_s", "Predicted decode tokens/s, full batch"
+        )
         _draw_effects(panels[2], effects)
 
 

@@ -45,7 +45,7 @@ def load_chip(name_or_path: str | Path, *, folder: Path | None = None) -> Chip:
         stated |= own
     constants = _with_defaults(stated, paths[0])
     _check_together(constants, paths[0])
-    name = header.get("name", paths[0].stem)
+    name = header.get("name") or paths[0].stem
     return Chip.from_constants(constants, name=name, architecture=architecture)
 
 
@@ -107,7 +107,7 @@ def _find(name_or_path: str | Path, folder: Path) -> Path:
 def _read(path: Path) -> tuple[dict[str, str], dict[str, Any]]:
     """The file's header, and its constants, which stand at the top or under [constants]."""
     table = read_toml(path)
-    if (version := table.pop("format", FORMAT)) != FORMAT:
+    if (version := table.pop("format", FORMAT)) not in (FORMAT, str(FORMAT)):
         raise InputError(
             f"{path}: format: {version!r} is not known; this version reads format = {FORMAT}"
         )

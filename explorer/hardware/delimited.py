@@ -104,7 +104,7 @@ def parse_cell(cell: str, mark: str | None) -> float:
     except ValueError:
         number = math.nan
     if not math.isfinite(number):
-        raise InputError(f"{cell!r} is not a number" if cell else "the cell is empty; fill it in")
+        raise InputError(f"{cell!r} is not a number")
     return number
 
 

@@ -73,6 +73,8 @@ def read_kernel_table(path: Path, *, phase: str | None = None) -> KernelTable:
         mark = decimal_mark(wholes, decimals, sheet.delimiter)
         for line, given in sheet.rows.items():
             where = f"{path}, line {line}"
+            if empty := [name for name in _LAYOUTS[layout] if not given[name]]:
+                raise InputError(f"no value for {', '.join(empty)}; complete the row, or remove it")
             cells = {name: _tidied(name, cell, sizes, mark) for name, cell in given.items()}
             operation = _operation(kind, {name: int(cells[name]) for name in sizes})
             routing = _routing(cells["distribution"]) if kind == "moe" else "uniform"

@@ -70,7 +70,12 @@ class Cost:
 
     def total(self, per_run: ArrayLike) -> jax.Array:
         """The sum over all the runs of all the kernels."""
-        return jnp.sum(jnp.multiply(per_run, self.work.count))
+        return weighted_sum(per_run, self.work.count)
+
+
+def weighted_sum(values: ArrayLike, weights: ArrayLike) -> jax.Array:
+    """As a dot product, which is faster than a reduction under vmap."""
+    return jnp.dot(*jnp.broadcast_arrays(values, weights), precision="highest")
 
 
 def index_of_largest(values: Sequence[jax.Array]) -> jax.Array:

@@ -14,7 +14,7 @@ from explorer.hardware.formats import Formats
 from explorer.hardware.kernels import KernelModel, kernel_model
 from explorer.hardware.machine import Machine
 from explorer.hardware.metrics import breakdown_rows
-from explorer.hardware.roofline import Cost, Work, price
+from explorer.hardware.roofline import Cost, Work, price, weighted_sum
 from explorer.hardware.smooth import smooth_max
 from explorer.hardware.traffic import Placement
 from workloads.operations import Attention, LinearAttention, Operation
@@ -86,7 +86,7 @@ def price_steps(
     order = np.argsort([position[use] for use in owners], kind="stable")
     return PricedSteps(
         cost=replace(cost, work=replace(cost.work, count=count)),
-        step_times_s=[jnp.sum(cost.time_s * step_runs) for step_runs in runs_by_step],
+        step_times_s=[weighted_sum(cost.time_s, step_runs) for step_runs in runs_by_step],
         names=tuple(cost.work.names[index] for index in order),
     )
 

@@ -42,7 +42,7 @@ def test_a_table_as_people_save_it_reads_as_the_clean_one(tmp_path, text):
         (CLEAN.replace("latency_us", "M"), "'m' stands twice"),
         (CLEAN.split()[0], "no rows"),
         (CLEAN.replace("512", "5.5"), "line 3: n: '5.5' is not a whole number"),
-        (CLEAN.replace("512", ""), "line 3: n: the cell is empty"),
+        (CLEAN.replace("512", ""), "line 3: no value for n"),
         (CLEAN.replace("21.125", "-2"), "line 3: latency_us: '-2' is not positive"),
         (CLEAN.replace("21.125", "inf"), "not a number"),
         (CLEAN.replace("fp8", "fp9"), "line 3: dtype: Unknown format"),
