@@ -117,7 +117,8 @@ def _factors(unit: Unit, a: Any, b: Any, scale_a: Any, scale_b: Any) -> list[tup
 
 def _numbers(name: str, x: Any, rank: int) -> np.ndarray:
     try:
-        array = np.asarray(x).astype(np.float64, casting="same_kind")
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            array = np.asarray(x).astype(np.float64, casting="same_kind")
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold real numbers: {error}") from error
     if array.ndim != rank:

@@ -8,7 +8,6 @@ QUICK_INSTRUCTIONS = {
     "hopper wgmma.m64n8k16.f32.bf16.bf16",  # only bf16 and TF32 reach the zeros' exponent
     "hopper wgmma.m64n8k32.f32.e4m3.e4m3",
     "hopper mma.m16n8k32.f16.e4m3.e4m3.f16",
-    "cdna1 mfma.f32_32x32x4bf16",
     "cdna2 mfma.f32_32x32x8f16",
     "cdna3 mfma.f32_32x32x16_fp8_bf8",
 }
