@@ -21,7 +21,7 @@ from explorer.tabulating import Knots, study_knots, tabulate
 Columns = dict[str, np.ndarray]
 
 # Batches have one of two sizes, so that a scenario compiles at most twice.
-_SMALL_BATCH, _LARGE_BATCH = 256, 16384
+_SMALL_BATCH, _LARGE_BATCH = 64, 4096
 _LEADING_METRICS = (*TENSOR_METRICS, "tokens_per_s", "joules_per_token", "peak_flops", "power_w")
 _TEXT_CHOICES = ("unit", "align_rounding", "output_rounding", "flush_subnormals")
 
@@ -35,7 +35,7 @@ def evaluate_numbers(
         for name, default in case.numbers.items()
     }
     frac_bits = np.stack([given[column] for column in study.frac_columns], axis=1)
-    size = _LARGE_BATCH if count >= _LARGE_BATCH // 4 else _SMALL_BATCH
+    size = _LARGE_BATCH if count >= _LARGE_BATCH // 2 else _SMALL_BATCH
     batches = []
     for start in range(0, count, size):
         rows = np.minimum(np.arange(start, start + size), count - 1)

@@ -78,7 +78,7 @@ def _nearby(study: Study, point: Point) -> Iterator[Point]:
     for coordinate in space.continuous:
         position = coordinate.position(point.numbers[coordinate.name])
         for shifted in dict.fromkeys(np.clip(position + np.array(_SHIFTS), 0, 1).tolist()):
-            yield moved(point, {coordinate.name: coordinate.around(shifted)[0]})
+            yield moved(point, {coordinate.name: coordinate.nearest(shifted)})
 
 
 def _uncertain(study: Study, case: Case) -> list[str]:

@@ -94,7 +94,8 @@ def _trace_front(
     ]
     for limits in itertools.product(*grids):
         if goal.met(columns).any():
-            solver.solve(Goal(goal.objectives[:1], goal.constraints + limits), starts=1)
+            limited = Goal(goal.objectives[:1], goal.constraints + limits)
+            solver.solve(limited, starts=1, most_polished=2)
         advance()
 
     columns = archive.columns(archive.points)

@@ -19,7 +19,7 @@ from explorer.tabulating import Knots, study_knots, tabulate
 _MOST_CASES_ENUMERATED = 48
 _LEADERS_FOLLOWED = 3  # among more cases than that, those whose neighbours are tried
 _MOST_CASES_POLISHED = 8
-_RELAXATION_SLACK = 0.01  # how much better than its relaxed optimum a case may turn out
+_RELAXATION_SLACK = 0.005  # how much better than its relaxed optimum a case may turn out
 _ROUNDS = 4
 _KNOT_SPACING_BITS = 3  # log error is so nearly straight in F that few knots describe it
 
@@ -43,10 +43,10 @@ class Solver:
     def study(self) -> Study:
         return self.archive.measurements.study
 
-    def solve(self, goal: Goal, starts: int) -> Solution:
+    def solve(self, goal: Goal, starts: int, most_polished: int = _MOST_CASES_POLISHED) -> Solution:
         leaders, every = self._explore(goal, starts)
         polished: list[tuple[tuple[float, float], Point, Start]] = []
-        for start in leaders[:_MOST_CASES_POLISHED]:
+        for start in leaders[:most_polished]:
             # Rounding only loses, so a case whose relaxed optimum is worse cannot win.
             if any(merit < (0, start.best_loss - _RELAXATION_SLACK) for merit, *_ in polished):
                 break
@@ -56,8 +56,8 @@ class Solver:
         winner = polished[0][2]
         contenders = [point for _, point, _ in polished]
         contenders += [
-            self.space.roundings(start.case, start.best_position)[-1]
-            for start in leaders[len(polished) : _MOST_CASES_POLISHED]
+            self.space.roundings(start.case, start.best_position)[0]
+            for start in leaders[len(polished) : most_polished]
         ]
         return Solution(contenders, [winner, *(start for start in every if start is not winner)])
 

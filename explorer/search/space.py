@@ -41,20 +41,19 @@ class Coordinate:
             return float(np.log(value / low) / np.log(high / low))
         return (value - low) / (high - low)
 
-    def around(self, position: float) -> tuple[float, float, float]:
-        """The legal values below and above a position, and the nearer of them."""
+    def around(self, position: float) -> tuple[float, float]:
+        """The legal values below and above a position; one value twice if it is continuous."""
         value = float(self.value(position))
         if self.continuous:
-            end = {0.0: self.legal[0], 1.0: self.legal[-1]}.get(round(float(position), 6))
-            value = (
-                end
-                if end is not None
-                else min(max(float(f"{value:.6g}"), self.legal[0]), self.legal[-1])
-            )
-            return value, value, value
+            ends = {0.0: self.legal[0], 1.0: self.legal[-1]}
+            value = ends.get(round(float(position), 6), float(f"{value:.6g}"))
+            value = min(max(value, self.legal[0]), self.legal[-1])
+            return value, value
         above = min(int(np.searchsorted(self.legal, value)), len(self.legal) - 1)
-        pair = self.legal[max(above - 1, 0)], self.legal[above]
-        return *pair, min(pair, key=lambda legal: abs(self.position(legal) - position))
+        return self.legal[max(above - 1, 0)], self.legal[above]
+
+    def nearest(self, position: float) -> float:
+        return min(self.around(position), key=lambda legal: abs(self.position(legal) - position))
 
     def adjacent(self, value: float) -> list[float]:
         index = self.legal.index(value)
@@ -86,11 +85,14 @@ class Space:
         }
 
     def roundings(self, case: Case, position: np.ndarray) -> list[Point]:
-        """Legal designs around a position: every corner or, with many axes, three of them."""
-        around = [each.around(at) for each, at in zip(self.coordinates, position, strict=True)]
+        """Legal designs around a position, the nearest first; with many axes, just three."""
+        around = [
+            (each.nearest(at), *each.around(at))
+            for each, at in zip(self.coordinates, position, strict=True)
+        ]
         corners: Any = zip(*around, strict=True)
         if len(self.discrete) <= _MOST_AXES_ROUNDED_BOTH_WAYS:
-            corners = itertools.product(*around)
+            corners = itertools.product(*map(dict.fromkeys, around))
         names = [coordinate.name for coordinate in self.coordinates]
         start = Point(case, case.numbers)
         return [

@@ -34,7 +34,7 @@ class GoalSection(Keys):
 
 class SearchSection(Keys):
     starts: int = Field(16, ge=1, le=4096)
-    front_points: int = Field(36, ge=2, le=1024)
+    front_points: int = Field(16, ge=2, le=1024)
 
 
 class ConfirmSection(Keys):
