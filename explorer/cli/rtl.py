@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal
 import typer
 
 from explorer.atomic import atomic_write
-from explorer.hardware.mac import circuit_parts
 from explorer.hardware.mac_parts import transistors
 from explorer.rtl.choosing import choose_circuit
 from explorer.rtl.circuit import Circuit
@@ -73,11 +72,10 @@ def rtl(circuit: Circuit) -> str:
 def synth(circuit: Circuit) -> str:
     """Synthesise a fused dot product with Yosys, and print its size as JSON."""
     result = synthesise(circuit)
-    parts = circuit_parts(circuit.unit, promote_every=circuit.promote_every)
     report = {
         "transistors": result.transistors,
         "logic_depth": result.logic_depth,
-        "modelled_transistors": round(transistors(parts)),
+        "modelled_transistors": round(transistors(circuit.modelled_parts())),
         "parts": result.parts,
         "design": circuit.parameters(),
         "tool": result.tool,

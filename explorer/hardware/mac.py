@@ -91,11 +91,6 @@ def mac_cost(
     )
 
 
-def circuit_parts(unit: arith.Unit, *, promote_every: int = 0) -> list[parts.Part]:
-    """The parts of the circuit that `mma-explorer rtl` prints, whose FP32 adder is its own."""
-    return unit_parts(unit) + ([parts.fp32_adders(1, unit.output_format)] if promote_every else [])
-
-
 def _priced(part: parts.Part, values: Mapping[str, Number]) -> Number:
     price = values["window_price"] if part.name in _WINDOW_PARTS else 1
     rounders = part.copies if part.stochastic else 0

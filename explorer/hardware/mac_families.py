@@ -126,6 +126,7 @@ def _accumulator(
     unit: Any, terms: int, bits: Number, exponent_bits: int, smallest: int, *, wider: Number = 0
 ) -> list[Part]:
     """Align the terms and c, add and round. `smallest` is the least exponent of a term."""
+    addend = getattr(unit, "addend", None)
     return parts.accumulator(
         terms,
         bits,
@@ -136,6 +137,7 @@ def _accumulator(
         output=unit.output_format,
         output_bits=unit.output_bits,
         output_rounding=unit.output_rounding,
+        addend=arith.number_format(addend) if addend else None,
     )
 
 

@@ -65,16 +65,18 @@ def accumulator(
     output: Format,
     output_bits: Number,
     output_rounding: str,
+    addend: Format | None = None,
 ) -> list[Part]:
     """All that follows the multipliers: terms of `bits` bits and c go in, a result comes out."""
-    addend = aligners(1, output.mantissa_bits + 1, output.exponent_bits, window - 1, align_rounding)
-    reference = {"product_bit": exponent_bits, "addend_bit": output.exponent_bits}
-    underflow = output.min_exponent - smallest_exponent - 1 - log2(terms)
+    c = addend or output
+    c_lane = aligners(1, c.mantissa_bits + 1, c.exponent_bits, window - 1, align_rounding)
+    reference = {"product_bit": exponent_bits, "addend_bit": c.exponent_bits}
+    underflow = output.min_exponent - min(smallest_exponent, c.min_exponent) - 1 - log2(terms)
     return [
         comparators(terms - 1, exponent_bits),
         Part("reference", 1, reference),
         aligners(terms, bits, exponent_bits, window, align_rounding),
-        addend._replace(name="addend"),
+        c_lane._replace(name="addend"),
         adder_trees(1, terms + 1, window),
         normalisers(
             1,
@@ -99,17 +101,21 @@ def aligners(
     rounds = rounding not in ("rz", "rd")
     width = window + rounds  # with the guard bit
     kept = soft_min(bits, width)
+    multiplexers, gates, spilt_bits = _shifter(kept, width)
     cells = {
         "exponent_bit": exponent_bits,
         "distance_bit": log2(2**exponent_bits + width),
         "input_bit": kept,
-        **_shifter(kept, width),
+        "multiplexer": multiplexers,
+        "shifter_gate": gates,
     }
-    if rounding != "rz":
+    if rounding == "rz":
+        cells["sign_fill"] = gates  # where the other modes shift in zeros
+    else:
         cells["negator_bit"] = kept
         cells["dropped_bit"] = bits - kept
     if rounds:
-        cells["sticky_bit"] = width
+        cells["sticky_bit"] = spilt_bits
         cells["rounder"] = 1
     return Part("aligners", copies, cells, stochastic=rounding == "sr")
 
@@ -154,7 +160,7 @@ def normalisers(
 
 
 def specials(terms: Number, a: Format, b: Format) -> Part:
-    """Detect NaNs and infinities among the operands, and gather them."""
+    """Gather the terms' flags for NaNs and infinities."""
     cells = {
         "addend": 1,
         "nan": terms * (a.has_nan + b.has_nan),
@@ -169,19 +175,22 @@ def fp32_adders(copies: Number, addend: Format) -> Part:
     return Part("promotion", copies, cells | {"widener": addend.exponent_bits < 8})
 
 
-def _shifter(bits: Number, width: Number) -> dict[str, Number]:
-    """A stage for each power of two up to the width, each as wide as the value has spread.
+def _shifter(bits: Number, width: Number) -> tuple[Number, Number, Number]:
+    """A stage for each power of two below the width, each as wide as the value has spread.
 
     A bit that can hold data both before and after a stage takes a multiplexer, others one gate.
+    Gives the multiplexers, the gates, and the bits that can fall off the stages' ends.
     """
-    multiplexers = gates = 0.0
+    multiplexers = gates = spilt_bits = 0.0
     for step in _SHIFTS:
-        present = _soft_step(width - step + 0.5)
-        spread = soft_min(bits + 2 * step - 1, width)
+        present = _soft_step(width - step - 0.5)
+        reach = bits + 2 * step - 1
+        spread = soft_min(reach, width)
         overlap = soft_max(soft_min(spread - step, bits - 1), 0)
         multiplexers += present * overlap
         gates += present * (spread - overlap)
-    return {"multiplexer": multiplexers, "shifter_gate": gates}
+        spilt_bits += present * soft_min(reach - spread, step)
+    return multiplexers, gates, spilt_bits
 
 
 def sum_bits(rows: Number, window: Number) -> Number:

@@ -70,8 +70,12 @@ def _shift_right(
     sign, body = value[-1], value[:-1]
     lost = [body[: max(len(body) - bits, 0)].any()]
     body = body[-min(bits, len(body)) :]
-    stages = bits.bit_length()
+    stages = (bits - 1).bit_length()
     too_far = block.wire("too_far", shift[stages:].any())
+    if bits == 2**stages:
+        # All stages together leave just the top bit. Clearing it is cheaper than another stage.
+        lost.append(too_far & body[-1])
+        body = Cat(body[:-1], block.wire("top_bit", Mux(too_far, sign, body[-1])))
     for stage in range(min(stages, len(shift))):
         step = 2**stage
         taken = block.wire(f"shift_by_{step}", shift[stage] | too_far)

@@ -81,8 +81,8 @@ def _best_row(path: Path, method: str | None) -> dict[str, Any]:
         raise InputError(f"{path}: has neither a 'search' nor a 'sweep' row; {remedy}")
     if best.get("format", FORMAT) not in range(1, FORMAT + 1):
         raise InputError(
-            f"{path}: has format {best['format']!r}, and this mma-explorer reads up to format "
-            f"{FORMAT}; upgrade mma-explorer"
+            f"{path}: has format {best['format']!r}, and this mma-explorer reads the whole numbers "
+            f"up to {FORMAT}; if a newer one wrote the file, upgrade mma-explorer"
         )
     found = [name for name in _METHODS if isinstance(best.get(name), dict)]
     if not found:

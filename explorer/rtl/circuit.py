@@ -7,6 +7,8 @@ import arith
 from arith.errors import InputError
 from arith.formats import Format
 from arith.units.base import MAX_FRAC_BITS, whole_number
+from explorer.hardware.mac_families import unit_parts
+from explorer.hardware.mac_parts import Part, fp32_adders
 
 TOP_MODULE = "fused_dot"
 MAX_LENGTH = 1024
@@ -54,8 +56,13 @@ class Circuit:
             "inputs": "*".join(dict.fromkeys(unit.inputs)),
             **unit.parameters(),
             **{key: value for key, value in optional.items() if value is not None},
-            "promote_every": self.promote_every,
+            "promote_every": int(self.promote_every),
         }
+
+    def modelled_parts(self) -> list[Part]:
+        """The cost formula's terms for this very circuit, whose FP32 adder is not shared."""
+        adders = [fp32_adders(1, self.output)] if self.promote_every else []
+        return unit_parts(self.unit.replace(addend=self.addend.name)) + adders
 
     @property
     def output(self) -> Format:

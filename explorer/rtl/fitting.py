@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import nnls
 
-from explorer.hardware.mac import circuit_parts
 from explorer.hardware.mac_parts import Coefficients, Part, transistors
 from explorer.rtl.grid import PARTS, Row, circuit_of
 
@@ -37,5 +36,4 @@ def relative_errors(rows: Sequence[Row], coefficients: Coefficients) -> np.ndarr
 
 
 def _parts(row: Row) -> list[Part]:
-    circuit = circuit_of(row)
-    return circuit_parts(circuit.unit, promote_every=circuit.promote_every)
+    return circuit_of(row).modelled_parts()
