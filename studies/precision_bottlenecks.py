@@ -22,6 +22,7 @@ TITLES = {
     "e8m13 output": "(c) The 13-bit output (E8M13) for FP8",
     "fp16 output": "(d) FP16 output (Hopper, FP16 inputs)",
 }
+LEGEND_PLACES = {FLUSH: "upper right", "fp16 output": "lower right"}
 
 
 def run(out: Path) -> None:
@@ -99,4 +100,4 @@ def _draw(axes: Any, rows: list[Row]) -> None:
     else:
         axes.set_xticks(DEPTHS, [f"{k:,}" for k in DEPTHS])
         axes.set_xlabel("K (standard normal operands)")
-    axes.legend(loc="upper right" if bottleneck == FLUSH else "center right")
+    axes.legend(loc=LEGEND_PLACES.get(bottleneck, "center right"))
