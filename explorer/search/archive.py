@@ -26,7 +26,9 @@ class Archive:
         new = {_key(point): point for point in points if _key(point) not in self._rows}
         if new:
             columns = evaluate_points(self.measurements, list(new.values()))
-            self._rows |= zip(new, np.column_stack([columns[name] for name in names]), strict=True)
+            self._rows |= zip(
+                new, np.array([columns[name] for name in names], float).T, strict=True
+            )
             self.points += new.values()
             self.evaluations += len(new)
         return dict(
