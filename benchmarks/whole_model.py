@@ -34,7 +34,7 @@ def main() -> None:
 
     model.logits(tokens, observe=count)
     fp32 = measure(lambda: model.logits(tokens), repeats=1)
-    emulated = measure(lambda: model.logits(tokens, unit), repeats=2)
+    emulated = measure(lambda: model.logits(tokens, unit), repeats=1)
     matmul = measure(lambda: arith.matmul(unit, a, b), repeats=20)
     peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak_bytes *= 1 if sys.platform == "darwin" else 1024

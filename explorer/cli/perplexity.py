@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich import box
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
@@ -25,7 +26,7 @@ _COLUMNS = {
     "perplexity": ("perplexity", "{:.2f}"),
     "perplexity_ratio": ("over FP32", "{:.3f}"),
     "kl": ("KL (nats)", "{:.3g}"),
-    "agreement": ("top-1 agreement", "{:.1%}"),
+    "agreement": ("agreement", "{:.1%}"),
 }
 
 
@@ -101,13 +102,14 @@ def _recipes(arch: str, inputs: str, scaling: str, axes: dict[str, list]) -> dic
 
 def _table(rows: list[dict[str, Any]], title: str) -> Table:
     caption = f"{rows[0]['tokens']:,} predicted tokens; 95% intervals below each value"
-    table = Table("run", title=title, caption=caption)
+    table = Table(title=title, caption=caption, box=box.SIMPLE_HEAD, pad_edge=False)
+    table.add_column("run", no_wrap=True)
     for heading, _ in _COLUMNS.values():
-        table.add_column(heading, justify="right")
+        table.add_column(heading, justify="right", overflow="fold")
     for row in rows:
         cells = [
             f"{style}\n{style}–{style}".format(row[key], row[f"{key}_low"], row[f"{key}_high"])
             for key, (_, style) in _COLUMNS.items()
         ]
-        table.add_row(row["name"], *cells, end_section=True)
+        table.add_row(row["name"].replace(", ", ",\n"), *cells)
     return table

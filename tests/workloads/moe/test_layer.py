@@ -78,7 +78,9 @@ def error(result, exact):
     return np.linalg.norm(np.asarray(result) - exact) / np.linalg.norm(exact)
 
 
-@pytest.mark.parametrize(("inputs", "widths"), [("mxfp8", (8, 2)), ("bf16", (1, 1))])
+@pytest.mark.parametrize(
+    ("inputs", "widths"), [("mxfp8", (8, 2)), pytest.param("bf16", (1, 1), marks=pytest.mark.slow)]
+)
 def test_warp_equals_a_lane_by_lane_loop_bit_for_bit(inputs, widths):
     x, *weights, ids, routing = layer = gaussian_layer(batch=2, k=3)
     quantised = map(mxfp8 if inputs == "mxfp8" else bf16, weights)
