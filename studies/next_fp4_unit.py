@@ -7,7 +7,7 @@ from studies._next_unit import compare
 CHIP = {"base": "b200", "inputs": "nvfp4"}
 SPACE = {
     "length": [32, 64, 128],
-    "frac_bits": [3, 4, 5, 6, 9, 12, 13, 14, 20, 35],
+    "frac_bits": [3, 4, 5, 6, 11, 12, 13, 14, 20, 35],
     "align_rounding": ["rz", "rne"],
     "promote_every": [0, 1],
 }
