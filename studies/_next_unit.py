@@ -101,7 +101,7 @@ def _draw_error_against_cost(out: Path, designs: list[Row], real: list[Row], chi
             panels[0].set_yscale("log")
         else:
             panels[0].set_yscale("symlog", linthresh=floor)
-        panels[1].set_title(f"Real units: their arithmetic, priced on the {chip}")
+        panels[1].set_title(f"All priced as units of the {chip}")
         panels[0].set_ylabel("Relative accumulation error")
         panels[0].set_title(f"L = {designs[0]['length']}, F from {min(bits)} to {max(bits)}")
         _legend(panels[0])
