@@ -88,9 +88,8 @@ def round_and_pack(
 ) -> Value:
     """The word without its sign. A carry out of the fraction runs on into the exponent."""
     unrounded = Cat(value.fraction, value.field)
-    up = increment(
-        mode, last=unrounded[0], guard=value.guard, sticky=value.sticky, negative=negative
-    )
+    last = value.fraction[0] if len(value.fraction) else value.field.any()  # the leading bit
+    up = increment(mode, last=last, guard=value.guard, sticky=value.sticky, negative=negative)
     rounded = block.wire("rounded", unrounded + up, len(value.fraction) + fmt.exponent_bits)
     word = Cat(Const(0, fmt.mantissa_bits - len(value.fraction)), rounded)
     overflow = value.field >= 2**fmt.exponent_bits - 1

@@ -37,6 +37,7 @@ def name(circuit):
         fused("e2m3*e3m2", 2, 40, "ru", "rd"),
         fused("bf16", 4, 25, "rd", "rne", output_bits=13, zero_exponent=-133),
         fused("fp16", 1, 5, "ru", "rz", output="bf16"),
+        fused("e4m3", 2, 1, "rz", "rne", output_bits=0),
         fused("tf32*e4m3fnuz", 2, 24, "rne", "rd", addend="fp16"),
     ],
     ids=name,
