@@ -58,7 +58,7 @@ def sensitivity_bars(outline: Outline) -> Plan | None:
             axes.grid(False, axis="y")
 
     caption = (
-        "What a little more of each axis does at the best design, by central differences. "
+        "What a little more of each axis does at the best design, by finite differences. "
         "Blue is for the better and orange for the worse."
     )
     size = (1.9 + 2.0 * len(wanted), 1.1 + 0.28 * len(shown))

@@ -116,7 +116,7 @@ def _sensitivity(outline: Outline) -> Markup:
     metrics = [metric for metric in outline.key_metrics if metric in cells]
     key = table(["", *metrics], zip(steps, *(cells[metric] for metric in metrics), strict=True))
     every = table(["", *steps], ([metric, *row] for metric, row in cells.items()))
-    intro = "The change in each metric from a little more of one axis, by central differences."
+    intro = "The change in each metric from a little more of one axis, by finite differences."
     return section("Sensitivity", intro, key, folded("Every metric", every), level="h3")
 
 

@@ -53,18 +53,23 @@ def _steps(space: Space, best: Point) -> dict[str, tuple[float, float]]:
 def _sensitivity(
     best: Point, steps: dict[str, tuple[float, float]], columns: Columns
 ) -> dict[str, dict[str, float]]:
-    """d ln|metric| over d ln(axis), or for bits over one bit, by central differences."""
-    runs = [
-        math.log(high / low) if axis in HARDWARE_COLUMNS else high - low
-        for axis, (low, high) in steps.items()
-    ]
+    """d ln|metric| over d ln(axis) by a central difference, or per bit toward the next F."""
+    spans = {}
+    for index, (axis, (low, high)) in enumerate(steps.items()):
+        below, above, value = 2 * index + 1, 2 * index + 2, best.numbers[axis]
+        if axis in HARDWARE_COLUMNS:
+            spans[axis] = below, above, math.log(high / low)
+        else:  # one-sided: with F by layer, a bit more may buy nothing where a bit less loses
+            spans[axis] = (0, above, high - value) if high > value else (below, 0, value - low)
     axes = {*best.numbers, *best.case.choices, "frac_bits"}
     slopes = {}
     for metric, values in columns.items():
         if metric not in axes and metric.rpartition(".")[2] not in _NOT_NUMBERS:
-            below, above = values[1::2].astype(float), values[2::2].astype(float)
             with np.errstate(all="ignore"):  # a metric that is 0 has no elasticity
-                slopes[metric] = dict(zip(steps, np.log(above / below) / runs, strict=True))
+                slopes[metric] = {
+                    axis: np.log(np.float64(values[end]) / values[start]) / run
+                    for axis, (start, end, run) in spans.items()
+                }
     return slopes
 
 

@@ -1,0 +1,187 @@
+"""The gradient search against the full grid, random search and pymoo's GA or NSGA-II.
+
+    python benchmarks/search.py [PROBLEM ...]
+
+Times leave out emulation and compilation, which every method needs. The search is charged for all
+that it evaluates. The rivals are charged only until they first come within 1% of the best known
+design, although they could not know when to stop.
+"""
+
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from statistics import median
+
+import numpy as np
+from _search_problems import BlackBox, problems
+from pymoo.algorithms.moo.nsga2 import NSGA2
+from pymoo.algorithms.soo.nonconvex.ga import GA
+from pymoo.core.problem import Problem
+from pymoo.indicators.hv import HV
+
+from explorer import measurements
+from explorer.progress import Progress
+from explorer.rows import evaluate_points
+from explorer.search.searching import search
+from explorer.study.study import Study
+from explorer.sweep.grid import MAX_DESIGNS, cut, evaluate_chunk
+from explorer.sweep.pareto import undominated
+
+SEEDS = range(5)
+POPULATION = 50
+BUDGET = 30_000  # evaluations a rival and seed; a fifth of it for fewer than 20 dimensions
+TOLERANCE = 0.01
+LARGE, LEAST_ADVANTAGE = "by matmul", 10
+
+
+@dataclass
+class Step:
+    """A method's undominated designs that meet the goal, after some effort."""
+
+    evaluations: int
+    seconds: float
+    costs: np.ndarray
+
+
+def ours(study: Study, seed: int) -> tuple[Step, int]:
+    own = measurements.Measurements(replace(study, seed=seed))
+    found = search(own, Progress())
+    rows = [evaluate_points(own, [point]) for point in found.front or found.contenders[:1]]
+    costs = [study.goal.costs(row, objectives_only=True)[study.goal.met(row)] for row in rows]
+    return Step(found.evaluations, found.seconds, np.concatenate(costs)), found.emulator_runs
+
+
+def grid(box: BlackBox) -> Step:
+    began, goal, costs = time.perf_counter(), box.study.goal, []
+    for case, table in box.tables.items():
+        for chunk in cut(box.study, case, table):
+            columns = evaluate_chunk(box.study, chunk)
+            costs.append(goal.costs(columns, objectives_only=True)[goal.met(columns)])
+    met = np.concatenate(costs)
+    return Step(box.study.size, time.perf_counter() - began, met[undominated(met)])
+
+
+Batches = Iterator[tuple[np.ndarray, np.ndarray]]
+
+
+def random_batches(box: BlackBox, seed: int) -> Batches:
+    random = np.random.default_rng(seed)
+    while True:
+        shortfall, costs = box(random.random((8 * POPULATION, box.width)))
+        yield from zip(np.split(shortfall, 8), np.split(costs, 8), strict=True)
+
+
+def pymoo_batches(box: BlackBox, seed: int) -> Batches:
+    objectives, evaluated = len(box.study.goal.objectives), []
+
+    class Wrapped(Problem):
+        def _evaluate(self, positions: np.ndarray, out: dict) -> None:
+            evaluated.append(box(positions))
+            out["G"], out["F"] = evaluated[-1]
+
+    algorithm = (GA if objectives == 1 else NSGA2)(pop_size=POPULATION)
+    problem = Wrapped(n_var=box.width, n_obj=objectives, n_ieq_constr=1, xl=0.0, xu=1.0)
+    algorithm.setup(problem, termination=("n_gen", BUDGET), seed=seed)
+    while True:
+        algorithm.next()
+        yield evaluated.pop()
+
+
+def history(batches: Batches, budget: int, enough: np.ndarray | None) -> list[Step]:
+    """A rival's progress, until its budget ends or it is well within the tolerance of `enough`."""
+    began, steps, evaluations, front = time.perf_counter(), [], 0, None
+    for shortfall, costs in islice(batches, budget // POPULATION):
+        evaluations += len(costs)
+        met = costs[shortfall == 0]
+        front = met if front is None else np.concatenate([front, met])
+        front = np.unique(front[undominated(front)], axis=0)
+        steps.append(Step(evaluations, time.perf_counter() - began, front))
+        if enough is not None and gap(front, enough) <= 0.8 * TOLERANCE:
+            break
+    return steps
+
+
+def gap(costs: np.ndarray, known: np.ndarray) -> float:
+    """How far behind the best known design or, for a front, its hypervolume."""
+    if len(costs) == 0:
+        return np.inf
+    if known.shape[1] == 1:
+        return abs(costs.min() / known.min() - 1)
+    best, worst = known.min(axis=0), known.max(axis=0)
+    volume = HV(ref_point=np.full(known.shape[1], 1.1))
+    return 1 - volume((costs - best) / (worst - best)) / volume((known - best) / (worst - best))
+
+
+def effort(histories: list[list[Step]], known: np.ndarray) -> tuple[int, str]:
+    """The median seed's effort to come within the tolerance; its whole budget if it never does."""
+    stops = [
+        next((step for step in steps if gap(step.costs, known) <= TOLERANCE), steps[-1])
+        for steps in histories
+    ]
+    middle = sorted(stops, key=lambda step: (step.evaluations, gap(step.costs, known)))[
+        len(stops) // 2
+    ]
+    behind = gap(middle.costs, known)
+    note = (
+        ""
+        if behind <= TOLERANCE
+        else ", none found"
+        if np.isinf(behind)
+        else f", {behind:.1%} behind"
+    )
+    return middle.evaluations, f"{middle.evaluations:,} ({middle.seconds:.2f} s{note})"
+
+
+def compare(name: str, study: Study) -> bool:
+    box = BlackBox(study)
+    budget = BUDGET if box.width >= 20 else BUDGET // 5
+    ours(study, 0)  # compiles
+    searches, emulator_runs = zip(*(ours(study, seed) for seed in SEEDS), strict=True)
+    swept = [grid(box), grid(box)][1:] if study.size <= MAX_DESIGNS else []
+    # The first seed spends its whole budget, so that a rival can set the best known design.
+    random, genetic = (
+        [history(batches(box, seed), budget, searches[0].costs if seed else None) for seed in SEEDS]
+        for batches in (random_batches, pymoo_batches)
+    )
+    finals = [*searches, *swept, *(steps[-1] for steps in random + genetic)]
+    known = np.concatenate([step.costs for step in finals])
+    known = known[undominated(known)]
+
+    worst = max(gap(step.costs, known) for step in searches)
+    evaluations = median(step.evaluations for step in searches)
+    needed, genetic_cell = effort(genetic, known)
+    cells = [
+        name,
+        box.width,
+        f"{evaluations:,} ({median(step.seconds for step in searches):.2f} s)",
+        f"{worst:.2%}",
+        effort([swept], known)[1] if swept else "none",
+        effort(random, known)[1],
+        genetic_cell,
+        f"{median(emulator_runs)} / {len(box.measurements.values)}",
+    ]
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    if box.width >= 20:
+        print(f"  pymoo needs {needed / evaluations:.1f} times the evaluations", file=sys.stderr)
+    return worst <= TOLERANCE and (name != LARGE or needed >= LEAST_ADVANTAGE * evaluations)
+
+
+def main() -> int:
+    # Every problem uses the same tensors, so each design is emulated once for all of them.
+    emulate, emulated = measurements.take, {}
+    measurements.take = lambda study, wanted: (
+        emulated.get(wanted) or emulated.setdefault(wanted, emulate(study, wanted))
+    )
+    print("| problem | axes | search | its worst gap | grid | random | pymoo | emulator runs |")
+    print("|---" * 8 + "|")
+    chosen = {name: study for name, study in problems().items() if name in (sys.argv[1:] or [name])}
+    missed = [name for name, study in chosen.items() if not compare(name, study)]
+    if missed:
+        print(f"Target missed on: {', '.join(missed)}")
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

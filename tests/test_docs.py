@@ -1,0 +1,39 @@
+"""The manual's examples run, its study files load, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import explorer
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+@each_page
+def test_examples_run(page, tmp_path, monkeypatch):
+    """Blocks run in order. One marked ```toml NAME is saved under that name."""
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    blocks = re.findall(r"^```(\w*) *(\S*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    for language, label, text in blocks:
+        if language == "python" and label != "notest":
+            exec(compile(text, page.name, "exec"), namespace)
+        elif language != "python" and label:
+            Path(label).write_text(text)
+            if language == "toml" and "workload]" in text:
+                assert explorer.load_study(label).size > 0
+
+
+@each_page
+def test_links_resolve(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings
+            ]
