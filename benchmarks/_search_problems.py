@@ -42,7 +42,7 @@ def problems() -> dict[str, Study]:
         ),
         "by layer": _variant(energy, {"frac_bits_per": "layer"}),
         "by matmul": _variant(energy, {"frac_bits_per": "matmul"}),
-        "front": _variant(speed | energy),
+        "front": _variant(speed | energy, {"power_limit": {"from": "250 W", "to": "700 W"}}),
     }
     return {name: explorer.load_study(study) for name, study in written.items()}
 

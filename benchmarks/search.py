@@ -81,7 +81,12 @@ def pymoo_batches(box: BlackBox, seed: int) -> Batches:
             evaluated.append(box(positions))
             out["G"], out["F"] = evaluated[-1]
 
-    algorithm = (GA if objectives == 1 else NSGA2)(pop_size=POPULATION)
+    # With many axes a random design never meets the limit on error, so one starts at the widest F.
+    first = np.random.default_rng(seed).random((POPULATION, box.width))
+    for index, coordinate in enumerate(box.space.coordinates, len(box.choices)):
+        if coordinate.name.startswith("frac_bits"):
+            first[0, index] = 1.0
+    algorithm = (GA if objectives == 1 else NSGA2)(pop_size=POPULATION, sampling=first)
     problem = Wrapped(n_var=box.width, n_obj=objectives, n_ieq_constr=1, xl=0.0, xu=1.0)
     algorithm.setup(problem, termination=("n_gen", BUDGET), seed=seed)
     while True:

@@ -6,14 +6,15 @@ from explorer.search.archive import Archive, loss
 from explorer.search.descent import PENALTY
 from explorer.search.space import Space, moved
 from explorer.search.tuning import tune
-from explorer.study.case import Case, Point
+from explorer.study.case import Point
 from explorer.study.goal import BUILDABLE, Goal
 
 _SMALLEST_GAIN = 1e-6
 
 
-def polish(archive: Archive, space: Space, goal: Goal, case: Case, position: np.ndarray) -> Point:
-    point = _best_when_tuned(archive, space, goal, space.roundings(case, position))
+def polish(archive: Archive, space: Space, goal: Goal, candidates: list[Point]) -> Point:
+    """Improve the best of some designs of one case."""
+    point = _best_when_tuned(archive, space, goal, candidates)
     while True:
         steps = list(space.steps(point))
         neighbours = [moved(point, step) for step in steps]

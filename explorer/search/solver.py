@@ -50,7 +50,8 @@ class Solver:
             # Rounding only loses, so a case whose relaxed optimum is worse cannot win.
             if any(merit < (0, start.best_loss - _RELAXATION_SLACK) for merit, *_ in polished):
                 break
-            point = polish(self.archive, self.space, goal, start.case, start.best_position)
+            corners = self.space.roundings(start.case, start.best_position)
+            point = polish(self.archive, self.space, goal, corners)
             polished.append((self.archive.merits([point], goal)[0], point, start))
         polished.sort(key=lambda entry: entry[0])
         winner = polished[0][2]

@@ -1,0 +1,75 @@
+"""The front between several objectives: the first one's optimum under limits on the others.
+
+Unlike weighted sums, such limits also reach the parts of a front that bend inward.
+"""
+
+import itertools
+import math
+
+import numpy as np
+
+from explorer.progress import Progress
+from explorer.rows import Columns
+from explorer.search.polish import polish
+from explorer.search.solver import Solver
+from explorer.study.case import Point
+from explorer.study.goal import Constraint, Goal
+from explorer.sweep.pareto import undominated
+
+_FILLS_PER_SEARCH = 5
+
+
+def trace_front(solver: Solver, first: Point, progress: Progress) -> list[Point]:
+    """The undominated designs among all that were evaluated. `first` is the first objective's."""
+    archive, goal, settings = solver.archive, solver.study.goal, solver.study.search
+    if not goal.met(archive.columns([first]))[0]:
+        return []
+    ends = [first]
+    for objective in goal.objectives[1:]:
+        alone = Goal((objective,), goal.constraints)
+        ends.append(solver.solve(alone, settings.starts).contenders[0])
+    searched = _limited_goals(goal, archive.columns(ends), settings.front_points)
+    filled = _limited_goals(goal, archive.columns(ends), _FILLS_PER_SEARCH * settings.front_points)
+    advance = progress.stage("Tracing the front", len(searched) + len(filled))
+    for limited in searched:
+        solver.solve(limited, starts=1, most_polished=2)
+        advance()
+    # Between those, a design near by is known, and polishing it costs a tenth of a search.
+    known = _front(solver)
+    for limited in filled:
+        polish(archive, solver.space, limited, [archive.best(known, limited)])
+        advance()
+    return _front(solver)
+
+
+def _front(solver: Solver) -> list[Point]:
+    archive, goal = solver.archive, solver.study.goal
+    columns = archive.columns(archive.points)
+    met = np.flatnonzero(goal.met(columns))
+    costs = goal.costs(columns, objectives_only=True)[met]
+    costs, distinct = np.unique(costs, axis=0, return_index=True)
+    return [archive.points[index] for index in met[distinct][undominated(costs)]]
+
+
+def _limited_goals(goal: Goal, ends: Columns, count: int) -> list[Goal]:
+    """About `count` goals, on a grid of limits that spans the front's ends."""
+    others = goal.objectives[1:]
+    levels = math.ceil(count ** (1 / len(others)) - 1e-9)
+    grids = [
+        [
+            Constraint(objective.metric, "<=" if objective.sign > 0 else ">=", limit)
+            for limit in _between(ends[objective.metric], objective.sign, levels)
+        ]
+        for objective in others
+    ]
+    limits = dict.fromkeys(itertools.product(*grids))
+    return [Goal(goal.objectives[:1], goal.constraints + each) for each in limits]
+
+
+def _between(values: np.ndarray, sign: int, count: int) -> list[float]:
+    """Limits from just short of an objective's best value toward its worst."""
+    best, worst = (values.min(), values.max())[::sign]
+    if not np.isfinite(worst):  # an overflow's error
+        worst = max(1.0, best) if sign > 0 else best
+    spaced = np.geomspace if best * worst > 0 else np.linspace
+    return spaced(best + 2e-4 * sign * abs(best), worst, count, endpoint=False).tolist()
