@@ -1,14 +1,16 @@
 PYTHON ?= python3
 VENV ?= .venv
+# Options for the studies, such as ARGS=--overwrite.
+ARGS ?=
 BIN := $(VENV)/bin
 
 .PHONY: study studies test lint
 
 study: $(VENV)/installed
-	$(BIN)/mma-explorer run fp8_unit
+	$(BIN)/mma-explorer run fp8_unit $(ARGS)
 
 studies: $(VENV)/installed
-	$(BIN)/mma-explorer run-all
+	$(BIN)/mma-explorer run-all $(ARGS)
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-_MOST_CHOICES_LISTED = 16
+_MOST_CHOICES_LISTED = 64
 
 
 class InputError(ValueError):
@@ -18,6 +18,8 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     """
     known = list(choices)
     near = difflib.get_close_matches(name.lower(), known, n=3, cutoff=0.7)
+    # A column is often a key with its unit added: sram and sram_bytes.
+    near = near or [c for c in known if c.startswith(f"{name}_") or name.startswith(f"{c}_")][:3]
     if near:
         return f"Did you mean {' or '.join(map(repr, near))}?"
     more = ", ..." if len(known) > _MOST_CHOICES_LISTED else "."

@@ -35,11 +35,16 @@ def assign_samples(study: Study, matmuls: Sequence[Matmul]) -> list[tuple[int, S
     """
     built_in = study.accuracy.tensors.lower() in BUILT_IN
     last_layer = max(matmul.layer for matmul in matmuls)
+    roles = {matmul.role for matmul in matmuls}
+    # A user's pair that matches no role must not drop out of the worst case.
+    unplaced = (
+        [] if built_in else [i for i, pair in enumerate(study.pairs) if pair.role not in roles]
+    )
     depths: dict[tuple[int, int], int] = defaultdict(int)
     for matmul in matmuls:
         group = study.frac_columns.index(frac_column(matmul, study.frac_bits_per))
         if built_in or study.frac_bits_per != "unit":
-            pairs = _stand_ins(study, matmul, last_layer)
+            pairs = _stand_ins(study, matmul, last_layer) + unplaced
         else:
             pairs = list(range(len(study.pairs)))
         for pair in pairs:
@@ -58,7 +63,7 @@ def _stand_ins(study: Study, matmul: Matmul, last_layer: int) -> list[int]:
     deepest = max(pair.layer or 0 for pair in study.pairs)
     depth = matmul.layer / max(last_layer, 1) * deepest
     nearest = min(layers.values(), key=lambda layer: abs(layer - depth))
-    return [index for index, layer in layers.items() if layer == nearest]
+    return [index for index in pairs if layers.get(index, nearest) == nearest]
 
 
 def tensor_errors(

@@ -1,16 +1,17 @@
 """From what the sweep and the search found to a `Result`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from arith.errors import InputError
 from arith.units.base import input_names
 from explorer.confirmation import confirm_designs
 from explorer.evaluation import breakdown_of
 from explorer.manifest import manifest
 from explorer.measurements import Measurements
-from explorer.results import FORMAT, MANIFEST, METHODS, Result, Row, load_result, to_plain
+from explorer.results import FORMAT, METHODS, Result, Row, load_result, to_plain
 from explorer.rows import points_table, row_of
 from explorer.search.explanation import explain
 from explorer.search.searching import SearchOutcome
@@ -32,7 +33,10 @@ class Findings:
 
 
 def earlier_result(folder: Path | None) -> Result | None:
-    return load_result(folder) if folder and (folder / MANIFEST).is_file() else None
+    try:
+        return load_result(folder) if folder else None
+    except InputError:  # unfinished or damaged, and so about to be written anew
+        return None
 
 
 def conclude(found: Findings) -> Result:
@@ -108,7 +112,7 @@ def base_point(study: Study, case: Case) -> Point | None:
     for promote_every in (0, max(block or 0 for block in blocks)):
         base = study.resolve(choices | {"promote_every": promote_every}, {})
         if scaling_conflict(study, base) is None:
-            return Point(base, base.numbers)
+            return Point(replace(base, base_promote_every=promote_every), base.numbers)
     return None
 
 

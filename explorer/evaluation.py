@@ -15,7 +15,7 @@ from explorer.measurements import Measurements
 from explorer.metrics import Metrics, design_metrics, machines
 from explorer.results import Row, to_plain
 from explorer.study.case import Case
-from explorer.study.design_keys import BIT_COLUMNS, HARDWARE_COLUMNS
+from explorer.study.design_keys import BIT_COLUMNS
 from explorer.study.sections import blaming
 from explorer.study.study import Study
 from explorer.tabulating import Knots, study_knots, tabulate
@@ -86,7 +86,7 @@ def _resolve(study: Study, axes: Mapping[str, Any]) -> tuple[Case, ArithmeticTab
     # The emulator must run on values, even while the caller is being traced.
     with jax.core.eval_context():
         case = study.case({name: _choice(study, name, value) for name, value in choices.items()})
-        _check_numbers(case, given)
+        _check_numbers(study, case, given)
         shared = (
             dict.fromkeys(study.frac_columns, given.pop("frac_bits"))
             if "frac_bits" in given
@@ -108,16 +108,15 @@ def _choice(study: Study, name: str, value: Any) -> Any:
         return None if name == "unit" and not value else study.keys[name].parse(value)
 
 
-def _check_numbers(case: Case, given: Mapping[str, Any]) -> None:
+def _check_numbers(study: Study, case: Case, given: Mapping[str, Any]) -> None:
     for name, value in given.items():
         key = next((key for key in BIT_COLUMNS if name.startswith(key)), None)
         if key is not None and key not in case.arithmetic.unit.parameters():
             raise InputError(f"{name} does not apply to the {case.arithmetic.unit.family} family")
-        if (known := _known_values(value)) is None:
-            continue
-        allowed = (known >= 0) & (known <= 1) if name.endswith("_share") else known > 0
-        if not np.all(allowed & np.isfinite(known)) and name in (*HARDWARE_COLUMNS, "frac_bits"):
-            raise InputError(f"{name} = {value!r} is out of range; give a positive number")
+        if key is None and (known := _known_values(value)) is not None:
+            with blaming(name):
+                for extreme in (known.min(), known.max()):
+                    study.keys[name].parse(float(extreme))
 
 
 def _known_values(value: Any) -> np.ndarray | None:

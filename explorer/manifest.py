@@ -3,10 +3,10 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-from explorer.accuracy import MAX_SIDE
 from explorer.fingerprint import fingerprint, versions
 from explorer.hardware.mac import MAC_CONSTANTS
 from explorer.metrics import higher_is_better
+from explorer.notes import study_notes
 from explorer.results import FORMAT, to_plain
 from explorer.search.explanation import sample_name
 from explorer.study.case import Case
@@ -42,28 +42,3 @@ def manifest(study: Study, case: Case) -> dict[str, Any]:
             "notes": study_notes(study),
         }
     )
-
-
-def study_notes(study: Study) -> list[str]:
-    """What could mislead a reader of this study's results."""
-    jobs = dict.fromkeys(job for case in study.representative_cases() for job in case.scenario.jobs)
-    notes = [note for job in jobs for note in job.workload.notes()]
-    goal_metrics = [metric.rpartition(".")[2] for metric in study.goal.metrics]
-    on_tensors = any(job.workload.matmuls() for job in jobs)
-    inputs = study.axes["inputs"].values if "inputs" in study.axes else ()
-    if on_tensors and len(inputs) > 1 and "total_error" not in goal_metrics:
-        notes.append(
-            "Warning: inputs is swept without a limit on total_error. `error` leaves out "
-            'quantisation, so it flatters narrow formats; add one such as "total_error <= 0.05".'
-        )
-    for signed in ("bias", "gain_error"):
-        if (
-            goal_metrics.count(signed) == 1
-            and len([c for c in study.goal.constraints if c.metric.endswith(signed)]) < 2
-        ):
-            notes.append(f"Warning: {signed} has a sign; write abs({signed}) to limit its size.")
-    if on_tensors and any(max(len(pair.a), pair.b.shape[1]) > MAX_SIDE for pair in study.pairs):
-        notes.append(
-            f"Accuracy is measured on at most {MAX_SIDE} evenly spaced rows of a and columns of b."
-        )
-    return list(dict.fromkeys(notes))

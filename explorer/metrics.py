@@ -67,6 +67,9 @@ def machines(
 ) -> list[hardware.Machine]:
     """The chip that results, for each workload: with F by layer, their MAC energies differ."""
     sizes = {column: numbers[column] for column in HARDWARE_COLUMNS}
+    # Workloads that need the same added unit share it.
+    extras = [job.workload.extra_area_mm2(chip, job.options) for job in scenario.jobs]
+    sizes["extra_area_mm2"] = jnp.max(jnp.array(extras))
     designs = [
         hardware.Design(**sizes, mac_area_ratio=mac.area, mac_energy_ratio=mac.energy[index])
         for index in range(len(scenario.jobs))

@@ -30,6 +30,9 @@ BYTES_PER_S = Dimension(
 )
 AREA_MM2 = Dimension("an area", "814 mm2", {"mm2": 1.0, "cm2": 100.0})
 POWER_W = Dimension("a power", "700 W", {"w": 1.0, "kw": 1e3})
+_SMALL = {"": 1.0, "m": 1e-3, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "n": 1e-9}
+SECONDS = Dimension("a time", "25 ms", _prefixed(_SMALL, "s"))
+JOULES = Dimension("an energy", "9 mJ", _prefixed(_SMALL, "j", "j/token"))
 FREQUENCY_HZ = Dimension("a frequency", "1.83 GHz", _prefixed(_DECIMAL, "hz"))
 FLOPS = Dimension(
     "a compute rate", "989 TFLOP/s", _prefixed(_DECIMAL, "flop/s", "flops", "op/s", "ops")

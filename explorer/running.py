@@ -11,7 +11,7 @@ from explorer.conclusions import Findings, conclude, confirm_best, earlier_resul
 from explorer.fingerprint import fingerprint
 from explorer.measurements import Measurements
 from explorer.progress import Progress, show_progress
-from explorer.results import Result, save_result
+from explorer.results import METHODS, Result, save_result
 from explorer.run_folder import claim_folder
 from explorer.search.searching import search
 from explorer.study.loading import load_study
@@ -22,7 +22,6 @@ from explorer.sweep.grid import check_grid_size
 from explorer.sweep.sweeping import sweep
 from explorer.tables.files import format_of
 
-METHODS = ("sweep", "search", "both")
 TABLE_FORMATS = ("csv", "parquet")
 
 
@@ -45,7 +44,7 @@ def run(
     for the search's starts. If no design meets the goal, `result.nearest` is the closest one.
     """
     study = study if isinstance(study, Study) else load_study(study)
-    method = _one_of("method", method, METHODS)
+    method = _one_of("method", method, (*METHODS, "both"))
     table_format = _one_of("table_format", table_format, TABLE_FORMATS)
     if seed is not None:
         if type(seed) is not int or seed < 0:

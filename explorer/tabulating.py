@@ -33,8 +33,9 @@ def study_knots(study: Study, case: Case) -> Knots:
     """Every value that the study allows."""
 
     def allowed(column: str) -> tuple[int, ...]:
-        values = study.axes[column].values if column in study.axes else [case.numbers[column]]
-        return tuple(sorted(int(value) for value in np.nan_to_num(values)))
+        if np.isnan(own := case.numbers[column]):
+            return (0,)
+        return tuple(sorted(study.axes[column].values)) if column in study.axes else (int(own),)
 
     return Knots(allowed(study.frac_columns[0]), allowed("output_bits"))
 
@@ -114,7 +115,7 @@ def tabulate(
         return found
 
     scales = dict(study.mac_constants) | dict(mac_constants or {})
-    base = mac_cost(case.base_unit, scales=scales)
+    base = mac_cost(case.base_unit, promote_every=case.base_promote_every, scales=scales)
     ratios = np.full((2, *shape), np.nan, np.float32)
     for (row, column), design in arithmetic.items():
         cost = mac_cost(design.unit, promote_every=design.promote_every, scales=scales)

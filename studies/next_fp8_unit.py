@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from studies._next_unit import compare
+from studies._tables import Row
 
 CHIP = {"base": "h100", "inputs": "e4m3"}
 SPACE = {
@@ -12,7 +13,7 @@ SPACE = {
     "align_rounding": ["rz", "rne"],
     "promote_every": [0, 1, 128],
 }
-REAL_UNITS = {
+REAL_UNITS: dict[str, Row] = {
     "Hopper": {"unit": "hopper"},
     "Hopper, promoted every 128": {"unit": "hopper", "promote_every": 128},
     "Ada": {"unit": "ada"},

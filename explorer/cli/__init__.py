@@ -4,6 +4,8 @@ import errno
 import importlib
 import sys
 from collections.abc import Iterable
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -30,9 +32,18 @@ _COMMANDS: dict[str, str] = {
 }
 
 
+def _top_level(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Explore accuracy against cost for matrix-multiply units."""
+    if version:
+        typer.echo(metadata.version("mma-explorer"))
+        raise typer.Exit
+
+
 def build_app(names: Iterable[str] = _COMMANDS) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help="Explore accuracy against cost for matrix-multiply units.")(lambda: None)
+    app.callback(invoke_without_command=True)(_top_level)
     for name in names:
         module, function = _COMMANDS[name].split(":")
         app.command(name)(getattr(importlib.import_module(f"{__name__}.{module}"), function))

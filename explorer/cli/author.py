@@ -8,7 +8,7 @@ import typer
 from arith.errors import InputError
 from explorer.atomic import atomic_write
 from explorer.columns import printable
-from explorer.manifest import study_notes
+from explorer.notes import study_notes
 from explorer.study.loading import load_study
 from explorer.sweep.grid import arithmetic_designs, check_grid_size, describe_count
 

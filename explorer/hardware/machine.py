@@ -28,6 +28,7 @@ class Design:
     sram_kv_share: ArrayLike
     mac_area_ratio: ArrayLike = 1.0
     mac_energy_ratio: ArrayLike = 1.0
+    extra_area_mm2: ArrayLike = 0.0  # of added units, such as a top-k selector
 
 
 @jax.tree_util.register_dataclass
@@ -137,6 +138,7 @@ def _array_area_mm2(chip: Chip, design: Design) -> jax.Array:
     return (
         chip["mac_array_area_mm2"]
         + (design.die_area_mm2 - chip["die_area_mm2"])
+        - design.extra_area_mm2
         - base_sram_mm2 * ((design.sram_bytes / chip["sram_bytes"]) ** exponent - 1)
         - base_interface_mm2 * _growth(design, chip, "bandwidth_bytes_per_s")
     )

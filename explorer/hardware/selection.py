@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from explorer.hardware.chip import Chip
 from explorer.hardware.machine import Machine
 from explorer.hardware.roofline import Work
 from explorer.hardware.smooth import fits, smooth_min
 from workloads.sampling.counts import Counts, expected_insertions, vectors
 
 _LANE_BITS = 32
-_LEAST_ARRAY_SHARE = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,9 +68,8 @@ class Selector:
         comparisons = self.vocabulary + insertions * self.k
         return self._busy(machine, comparisons, cycles / machine.chip["clock_hz"])
 
-    def area_mm2(self, machine: Machine, *, dedicated: bool, lane_area_um2: float) -> jax.Array:
+    def area_mm2(self, chip: Chip, *, dedicated: bool, lane_area_um2: float) -> jax.Array:
         """Of a unit's lanes and its k registers, or of the lanes that the chip does not have."""
-        chip = machine.chip
         if dedicated:
             lanes = self.simd_width + self.k
         else:
@@ -84,12 +83,3 @@ class Selector:
         ops = float(self.rows) * row_ops
         efficiency = ops * 1e-12 / (machine.vector_flops * 1e-12 * busy_s)
         return Work(name="sampling", vector_flops=ops, vector_efficiency=efficiency)
-
-
-def without_area(machine: Machine, area_mm2: jax.Array) -> Machine:
-    """The machine after its MAC array has given up this area."""
-    array_mm2 = machine.array_scale * machine.chip["mac_array_area_mm2"]
-    left = jnp.maximum(1 - area_mm2 / array_mm2, _LEAST_ARRAY_SHARE)
-    return replace(
-        machine, array_scale=machine.array_scale * left, peak_flops=machine.peak_flops * left
-    )

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
+from jax.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict
 
 import arith
@@ -63,6 +64,10 @@ class Workload(Keys):
         Every kind gives `tokens_per_s`, `joules_per_token`, `power_w`, `bound` (an index into
         `hardware.BOUNDS`) and `memory_use` (needed over available bytes; above 1 is infeasible).
         """
+
+    def extra_area_mm2(self, chip: Chip, options: Any) -> ArrayLike:
+        """The area of hardware that the options add to the die, which the MAC array gives up."""
+        return 0.0
 
     def matmuls(self) -> tuple[Matmul, ...]:
         """The products that run on the design's unit, measured on the study's tensors."""

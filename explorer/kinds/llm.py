@@ -18,13 +18,13 @@ from explorer.hardware.steps import PricedSteps, Step, price_steps
 from explorer.hardware.traffic import ACCUMULATOR_BYTES
 from explorer.kinds.base import Matmul
 from explorer.kinds.scheduled import Count, FormatName, ScheduledWorkload, ScheduleOptions
+from explorer.tensors import ROLES
 from workloads import Model, load_model
 from workloads.models import config_path
 from workloads.operations import Experts, Gemm, Operation
 from workloads.storage import bytes_per_element
 
 _DEFAULT_OUTPUT_TOKENS = 256
-_ROLES = ("qkv", "attention_out", "ffn_up", "ffn_down", "lm_head")
 
 
 class LlmWorkload(ScheduledWorkload):
@@ -188,7 +188,7 @@ def _products(operation: Operation) -> Iterator[tuple[str, int, float]]:
     if isinstance(operation, Experts):
         yield "ffn_up", operation.hidden, operation.macs * 2 / 3
         yield "ffn_down", operation.intermediate, operation.macs / 3
-    elif isinstance(operation, Gemm) and operation.role in _ROLES:
+    elif isinstance(operation, Gemm) and operation.role in ROLES:
         yield operation.role, operation.k, operation.macs
 
 

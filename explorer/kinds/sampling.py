@@ -17,7 +17,7 @@ from arith.errors import InputError
 from arith.formats import storage_bits
 from explorer.hardware import Chip, Cost, Machine, breakdown_rows, common_metrics, price
 from explorer.hardware.constants import Constant
-from explorer.hardware.selection import Selector, without_area
+from explorer.hardware.selection import Selector
 from explorer.kinds.base import Arithmetic, Keys
 from explorer.kinds.llm import LlmWorkload
 from explorer.kinds.scheduled import Count, ScheduleOptions
@@ -93,7 +93,7 @@ class SamplingWorkload(LlmWorkload):
         return self
 
     def cost(self, machine: Machine, inputs: str, options: Any) -> dict[str, jax.Array]:
-        machine, selection, area_mm2 = self._select(machine, options)
+        selection = self._select(machine, options)
         model = super().cost(machine, inputs, options)
         own = common_metrics(
             machine, selection, tokens=self.batch, stored_bytes=0, chips=self.tensor_parallel
@@ -113,13 +113,18 @@ class SamplingWorkload(LlmWorkload):
             "sampling_time_s": sampling_s,
             "sampling_share": share,
             "max_speedup": step_s / model_s,
-            "selector_area_mm2": area_mm2,
+            "selector_area_mm2": self.extra_area_mm2(machine.chip, options),
         }
 
     def breakdown(self, machine: Machine, inputs: str, options: Any) -> list[dict[str, Any]]:
-        machine, selection, _ = self._select(machine, options)
+        selection = self._select(machine, options)
         own = breakdown_rows(machine, selection, chips=self.tensor_parallel)
         return super().breakdown(machine, inputs, options) + own
+
+    def extra_area_mm2(self, chip: Chip, options: Any) -> jax.Array:
+        return self._selector(chip, options).area_mm2(
+            chip, dedicated=options.top_k_method == "unit", lane_area_um2=self.lane_area_um2
+        )
 
     def accuracy(self, arithmetic: Arithmetic, options: Any, seed: int) -> dict[str, float]:
         head = self._lm_head(seed)
@@ -158,32 +163,28 @@ class SamplingWorkload(LlmWorkload):
     def _k(self) -> int:
         return min(self.top_k, self._model.vocabulary)
 
-    def _select(
-        self, machine: Machine, options: SamplingOptions
-    ) -> tuple[Machine, Cost, jax.Array]:
-        """The machine that the selector's area leaves, the selection's cost, and that area."""
+    def _selector(self, chip: Chip, options: SamplingOptions) -> Selector:
+        is_scalar = options.top_k_method == "heap"
+        return Selector(
+            rows=self.batch,
+            vocabulary=self._model.vocabulary,
+            k=self._k,
+            logit_bits=int(storage_bits(options.logit_format)),
+            simd_width=1 if is_scalar else options.simd_width or chip["simd_lanes"],
+        )
+
+    def _select(self, machine: Machine, options: SamplingOptions) -> Cost:
         method, vocabulary = options.top_k_method, self._model.vocabulary
         if method == "buckets":
             check_buckets(vocabulary, self._k, options.buckets, options.bucket_keep)
-        simd_width = 1 if method == "heap" else options.simd_width or machine.chip["simd_lanes"]
-        selector = Selector(
-            rows=self.batch,
-            vocabulary=vocabulary,
-            k=self._k,
-            logit_bits=int(storage_bits(options.logit_format)),
-            simd_width=simd_width,
-        )
-        area_mm2 = selector.area_mm2(
-            machine, dedicated=method == "unit", lane_area_um2=self.lane_area_um2
-        )
-        machine = without_area(machine, area_mm2)
+        selector = self._selector(machine.chip, options)
         if method == "unit":
-            return machine, price(machine, [selector.unit_work(machine)]), area_mm2
+            return price(machine, [selector.unit_work(machine)])
         counts = expected_counts(
             method,
             vocabulary,
             self._k,
-            simd_width=simd_width,
+            simd_width=selector.simd_width,
             bits=selector.logit_bits,
             buckets=options.buckets,
             keep=options.bucket_keep,
@@ -194,7 +195,7 @@ class SamplingWorkload(LlmWorkload):
             heap_step_cycles=self.heap_step_cycles,
             histogram_cycles=self.histogram_cycles,
         )
-        return machine, price(machine, [work]), area_mm2
+        return price(machine, [work])
 
     def _lm_head(self, seed: int) -> Head:
         model = self._model

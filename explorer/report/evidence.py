@@ -145,6 +145,8 @@ def _robustness(outline: Outline, trials: list[Row]) -> Markup:
 
 
 def _moves_to(outline: Outline, winner: Row) -> str:
+    if not winner:
+        return "no design near by meets the goal"
     chosen = outline.focus[1] if outline.focus else {}
     changed = [
         f"{axis} = {columns.show(axis, value)}"

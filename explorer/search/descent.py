@@ -60,7 +60,7 @@ class Start:
 
 
 def terms_of(goal: Goal) -> tuple[tuple[str, int], ...]:
-    every = (*goal.objectives, *goal.constraints, *BUILDABLE)
+    every = goal.terms + BUILDABLE
     return tuple(dict.fromkeys((term.metric, term.sign) for term in every))
 
 

@@ -1,23 +1,25 @@
 """Whether a choice holds when each uncertain constant is wrong by 30%."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from arith.errors import InputError
 from explorer.hardware.mac import MAC_CONSTANTS
 from explorer.measurements import Measurements
-from explorer.rows import evaluate_numbers, points_table
+from explorer.rows import Columns, evaluate_numbers, points_table
 from explorer.search.space import Space, moved
-from explorer.study.case import Case, Point
+from explorer.study.case import Case, Job, Point
 from explorer.study.goal import first_in_order, log_scale
 from explorer.study.study import Study
 
 FACTORS = (0.7, 1.3)
 HOLDS_WITHIN = 0.01  # of the objective
 UNCERTAIN_KINDS = ("assumed", "fitted")
+_ROUNDING_NOISE = 2e-6
 _MOST_CASES = 6
 _SHIFTS = (-1, -0.3, -0.15, -0.06, -0.02, 0.02, 0.06, 0.15, 0.3, 1)  # parts of an axis's range
 
@@ -32,16 +34,21 @@ def robustness(measurements: Measurements, contenders: list[Point]) -> list[dict
     points = [point for pool in pools.values() for point in pool]
     tables = {case: points_table(measurements, pool) for case, pool in pools.items()}
 
-    def ranked(name: str | None = None, factor: float = 1.0) -> np.ndarray:
+    def ranked(name: str = "", factor: float = 1.0) -> np.ndarray:
         parts = []
         for case, pool in pools.items():
             numbers, table = tables[case]
             if name in MAC_CONSTANTS:
-                value = study.mac_constants.get(name, MAC_CONSTANTS[name].value) * factor
+                value = MAC_CONSTANTS[name].value * factor
                 numbers, table = points_table(measurements, pool, {name: value})
-            elif name is not None:
-                case, numbers = _with_constant(study, case, numbers, name, factor)
-            parts.append(goal.ranking(evaluate_numbers(study, case, table, numbers, len(pool))))
+            elif name in case.chip.values:
+                case, numbers = _with_chip_constant(study, case, numbers, name, factor)
+            elif name:
+                case = _with_kind_constant(case, name, factor)
+            # A kind's constants are compiled in, and a few designs are not worth compiling for.
+            with jax.disable_jit(case.scenario != pool[0].case.scenario):
+                columns = evaluate_numbers(study, case, table, numbers, len(pool))
+            parts.append(goal.ranking(columns))
         return np.concatenate(parts)
 
     unmoved = ranked()
@@ -51,8 +58,8 @@ def robustness(measurements: Measurements, contenders: list[Point]) -> list[dict
     for name in _uncertain(study, contenders[0].case):
         for factor in FACTORS:
             ranking = ranked(name, factor)
-            if not np.array_equal(ranking, unmoved):
-                regret = _regret(ranking)
+            if not np.allclose(ranking, unmoved, rtol=_ROUNDING_NOISE, atol=0, equal_nan=True):
+                regret, best = _regret(ranking), first_in_order(ranking)
                 trials.append(
                     {
                         "constant": name,
@@ -60,7 +67,7 @@ def robustness(measurements: Measurements, contenders: list[Point]) -> list[dict
                         "holds": bool(ranking[0, 0] == 0 and regret <= allowance),
                         "regret": regret if ranking[0, 0] == 0 else None,
                         "objective": goal.objectives[0].sign * ranking[0, 1],
-                        "winner": _axes(study, points[first_in_order(ranking)]),
+                        "winner": _axes(study, points[best]) if ranking[best, 0] == 0 else None,
                     }
                 )
     return trials
@@ -83,6 +90,8 @@ def _nearby(study: Study, point: Point) -> Iterator[Point]:
 
 def _uncertain(study: Study, case: Case) -> list[str]:
     constants = case.chip.constants() | MAC_CONSTANTS
+    for job in case.scenario.jobs:
+        constants |= job.workload.constants(case.chip)
     return [
         name
         for name, constant in constants.items()
@@ -90,11 +99,22 @@ def _uncertain(study: Study, case: Case) -> list[str]:
     ]
 
 
-def _with_constant(
-    study: Study, case: Case, numbers: Mapping[str, np.ndarray], name: str, factor: float
-) -> tuple[Case, Mapping[str, np.ndarray]]:
-    if name not in case.chip.values:
-        return case, numbers
+def _with_kind_constant(case: Case, name: str, factor: float) -> Case:
+    def moved_job(job: Job) -> Job:
+        if name not in job.workload.constants(case.chip):
+            return job
+        value = getattr(job.workload, name) * factor
+        value = min(value, 1.0) if name.endswith("_efficiency") else value
+        return replace(job, workload=job.workload.model_copy(update={name: value}))
+
+    return replace(
+        case, scenario=replace(case.scenario, jobs=tuple(map(moved_job, case.scenario.jobs)))
+    )
+
+
+def _with_chip_constant(
+    study: Study, case: Case, numbers: Columns, name: str, factor: float
+) -> tuple[Case, Columns]:
     try:
         chip = case.chip.with_values({name: case.chip[name] * factor})
     except InputError:  # only an efficiency or a share has a ceiling within reach, and it is 1

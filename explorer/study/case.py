@@ -37,6 +37,7 @@ class Case:
     scenario: Scenario
     arithmetic: Arithmetic
     base_unit: arith.Unit
+    base_promote_every: int = 0  # promotion that the base chip does in software, at no price
 
     def arithmetic_at(self, frac_bits: float, output_bits: float) -> Arithmetic:
         """The case's arithmetic at whole numbers of bits, as far as its unit has them."""

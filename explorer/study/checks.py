@@ -1,5 +1,7 @@
 """Checks that need a resolved case, made at loading so that a long run does not fail late."""
 
+import jax
+
 from arith.errors import InputError, suggest
 from explorer.arithmetic_table import TENSOR_METRICS
 from explorer.metrics import metric_names
@@ -16,6 +18,8 @@ def check_study(study: Study) -> None:
     for case in study.representative_cases():
         with blaming(f"{study.source}: [design]"):
             _check_bits(study, case)
+            if case.arithmetic.unit.output == "fp64" and not jax.config.read("jax_enable_x64"):
+                raise InputError("inputs: fp64 needs 64-bit JAX; set JAX_ENABLE_X64=1")
             if reason := scaling_conflict(study, case):
                 raise InputError(reason)
     cases = list({case.scenario: case for case in study.representative_cases()}.values())
@@ -31,8 +35,10 @@ def _check_goal(study: Study, case: Case) -> None:
     known = dict.fromkeys([*metric_names(case), *case.numbers, *BIT_COLUMNS, *numeric_choices])
     for metric in study.goal.metrics:
         if metric not in known:
+            phase = getattr(case.scenario.jobs[0].workload, "phase", None)
+            where = f" (where phase is {phase})" if phase else ""
             raise InputError(
-                f"[goal]: {metric!r} is not a metric of every design here. {suggest(metric, known)}"
+                f"[goal]: there is no metric {metric!r}{where}. {suggest(metric, known)}"
             )
 
 

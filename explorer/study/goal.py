@@ -11,16 +11,19 @@ import numpy as np
 from arith.errors import InputError
 from explorer import quantities
 
-Columns = Mapping[str, Any]
+ByName = Mapping[str, Any]
 
 _COMPARISONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.gt}
 _CONSTRAINT = re.compile(r"([^<>=]+?)\s*(<=|>=|<|>)\s*([^<>=]+)")
-_DIMENSION_BY_SUFFIX = {
+# The first pattern that ends a metric's name gives the unit that its limit may carry.
+_DIMENSION_BY_ENDING = {
     "_bytes": quantities.BYTES,
     "_bytes_per_s": quantities.BYTES_PER_S,
-    "_mm2": quantities.AREA_MM2,
-    "_w": quantities.POWER_W,
+    "(?<!_per)_mm2": quantities.AREA_MM2,
+    "(?<!_per)_w": quantities.POWER_W,
+    "(?<!_per)_s": quantities.SECONDS,
     "_flops": quantities.FLOPS,
+    "joules_per_token": quantities.JOULES,
 }
 _TINY = 1e-15  # below every metric's meaningful size
 _HUGE = 1e20
@@ -54,10 +57,10 @@ class Constraint:
     def compare(self, values: Any) -> Any:
         return _COMPARISONS[self.op](values, self.limit)
 
-    def holds(self, columns: Columns) -> np.ndarray:
+    def holds(self, columns: ByName) -> np.ndarray:
         return self.compare(np.asarray(columns[self.metric], np.float64))
 
-    def excess(self, columns: Columns) -> np.ndarray:
+    def excess(self, columns: ByName) -> np.ndarray:
         """How far past the limit each row is, on the log scale; negative within it."""
         values = np.asarray(columns[self.metric], np.float64)
         excess = self.sign * (log_scale(values) - log_scale(self.limit))
@@ -83,7 +86,7 @@ class Goal:
 
     @property
     def metrics(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(term.metric for term in self._terms))
+        return tuple(dict.fromkeys(term.metric for term in self.terms))
 
     @property
     def ranking_columns(self) -> list[str]:
@@ -91,14 +94,14 @@ class Goal:
         return [*self.metrics, *(limit.metric for limit in BUILDABLE), "joules_per_token"]
 
     @property
-    def _terms(self) -> tuple[Objective | Constraint, ...]:
+    def terms(self) -> tuple[Objective | Constraint, ...]:
         return (*self.objectives, *self.constraints)
 
-    def met(self, columns: Columns) -> np.ndarray:
+    def met(self, columns: ByName) -> np.ndarray:
         """Whether each row is feasible and within the constraints."""
         return np.all([limit.holds(columns) for limit in BUILDABLE + self.constraints], axis=0)
 
-    def shortfall(self, columns: Columns) -> np.ndarray:
+    def shortfall(self, columns: ByName) -> np.ndarray:
         """0 for rows that meet the goal. An infeasible row is further off than any other."""
 
         def summed(limits: tuple[Constraint, ...]) -> Any:
@@ -110,14 +113,14 @@ class Goal:
         unbuildable = summed(BUILDABLE)
         return summed(self.constraints) + np.where(unbuildable > 0, 1e3 * (1 + unbuildable), 0)
 
-    def costs(self, columns: Columns, *, objectives_only: bool = False) -> np.ndarray:
+    def costs(self, columns: ByName, *, objectives_only: bool = False) -> np.ndarray:
         """[rows, terms], lower being better: the objectives, then the constrained metrics."""
-        terms = self.objectives if objectives_only else self._terms
+        terms = self.objectives if objectives_only else self.terms
         directions = dict.fromkeys((term.metric, term.sign) for term in terms)
         stacked = np.stack([sign * np.asarray(columns[name]) for name, sign in directions], axis=-1)
         return np.where(np.isnan(stacked), np.inf, stacked)
 
-    def ranking(self, columns: Columns) -> np.ndarray:
+    def ranking(self, columns: ByName) -> np.ndarray:
         """[rows, keys] in lexicographic order of merit; energy settles ties."""
         objectives, limited = np.hsplit(self.costs(columns), [len(self.objectives)])
         energy = columns["joules_per_token"]
@@ -154,12 +157,14 @@ def parse_constraint(text: str) -> Constraint:
     """
     >>> print(parse_constraint("power_w < 0.6 kW"))
     power_w < 600
+    >>> print(parse_constraint("time_per_token_s <= 25 ms"))
+    time_per_token_s <= 0.025
     """
     match = _CONSTRAINT.fullmatch(text.replace("≤", "<=").replace("≥", ">=").strip())
     if match is None:
         raise InputError(f'{text!r} is not a constraint; write one such as "error <= 1e-3"')
     metric = metric_name(match[1])
-    for suffix, dimension in _DIMENSION_BY_SUFFIX.items():
-        if metric.endswith(suffix) and "_per_mm2" not in metric and "_per_w" not in metric:
+    for ending, dimension in _DIMENSION_BY_ENDING.items():
+        if re.search(f"{ending}$", metric):
             return Constraint(metric, match[2], quantities.parse_quantity(match[3], dimension))
     return Constraint(metric, match[2], quantities.parse_number(match[3]))

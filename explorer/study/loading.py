@@ -21,7 +21,7 @@ from explorer.study.checks import check_study
 from explorer.study.design_keys import DESIGN_KEYS
 from explorer.study.goal import Goal, Objective, metric_name, parse_constraint
 from explorer.study.groups import GROUPINGS, frac_columns
-from explorer.study.sections import blaming, check_keys, plain_choice, validate
+from explorer.study.sections import blaming, check_keys, is_real, plain_choice, validate
 from explorer.study.study import Study, WorkloadEntry, file_hash
 from explorer.textfiles import read_toml, tidy_keys
 
@@ -87,9 +87,9 @@ def _find(study: str | Path) -> Path:
 
 
 def _build(written: dict[str, Any], name: str, source: str, folder: Path) -> Study:
-    if (version := written.get("format", sections.FORMAT)) != sections.FORMAT:
+    if isinstance(version := written.get("format"), int) and version != sections.FORMAT:
         raise InputError(
-            f"format = {version!r} is not known: this version reads format {sections.FORMAT}; "
+            f"format = {version} is not known: this version reads format {sections.FORMAT}; "
             "correct it, or upgrade mma-explorer"
         )
     file = validate(sections.StudyFile, written)
@@ -115,7 +115,8 @@ def _build(written: dict[str, Any], name: str, source: str, folder: Path) -> Stu
     design = dict(file.design)
     constants = _flatten(file.constants)
     if "max_bandwidth" in design:
-        constants["max_bandwidth"] = design.pop("max_bandwidth")
+        with blaming("[design] max_bandwidth takes one value"):
+            constants["max_bandwidth"] = DESIGN_KEYS["bandwidth"].parse(design.pop("max_bandwidth"))
     mac_constants = _take_mac_constants(constants)
     frac_bits_per = str(design.pop("frac_bits_per", "unit")).lower()
     if frac_bits_per not in GROUPINGS:
@@ -170,7 +171,9 @@ def _read_goal(section: sections.GoalSection, key_order: list[str]) -> Goal:
 def _read_workloads(
     tables: list[dict[str, Any]],
 ) -> tuple[tuple[WorkloadEntry, ...], list[AxisKey], dict[str, Axis]]:
-    entries, all_keys, axes = [], [], {}
+    entries: list[WorkloadEntry] = []
+    all_keys: list[AxisKey] = []
+    axes: dict[str, Axis] = {}
     label_keys = sections.WorkloadLabel.model_fields
     for number, table in enumerate(tables, 1):
         with blaming("[workload]" if len(tables) == 1 else f"[[workload]] {number}"):
@@ -197,8 +200,12 @@ def _read_workloads(
 def _model_keys(table: type[BaseModel], prefix: str = "") -> dict[str, AxisKey]:
     """A kind's keys as choices. Pydantic checks the values when a case is resolved."""
     return {
-        key: AxisKey(prefix + key, partial(_single_value, table, key), geometric=True)
-        for key in table.model_fields
+        key: AxisKey(
+            prefix + key,
+            partial(_single_value, table, key),
+            geometric=not is_real(field.annotation),
+        )
+        for key, field in table.model_fields.items()
     }
 
 
@@ -232,7 +239,7 @@ def _take_mac_constants(constants: dict[str, Any]) -> dict[str, float]:
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """TOML reads `a.b = 1` as nested tables; constants go by their dotted names."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         nested = isinstance(value, dict) and "value" not in value
         flat |= _flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}

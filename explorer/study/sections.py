@@ -94,9 +94,15 @@ def check_keys(written: Mapping[str, Any], known: Mapping[str, Any]) -> None:
 
 
 def plain_choice(table: type[BaseModel], key: str, value: Any) -> Any:
-    """The value in lower case, if the key takes one of a few fixed words."""
-    is_word = isinstance(value, str) and _words(table.model_fields[key].annotation)
-    return value.lower() if is_word else value
+    """A fixed word in lower case, and a real number as a float, so that its range has fractions."""
+    annotation = table.model_fields[key].annotation
+    if isinstance(value, str) and _words(annotation):
+        return value.lower()
+    return float(value) if type(value) is int and is_real(annotation) else value
+
+
+def is_real(annotation: Any) -> bool:
+    return annotation is float or any(map(is_real, get_args(annotation)))
 
 
 def _words(annotation: Any) -> list[str]:

@@ -31,9 +31,7 @@ def task_runner(scheduler: str | None, workers: int | None) -> Iterator[Runner]:
     try:
         import distributed
     except ImportError:
-        raise InputError(
-            'a cluster needs Dask: install the extra with pip install ".[cluster]"'
-        ) from None
+        raise InputError("a cluster needs Dask: pip install 'mma-explorer[cluster]'") from None
     with ExitStack() as stack:
         address = scheduler or stack.enter_context(
             distributed.LocalCluster(

@@ -29,7 +29,7 @@ def _uncovered_by_earlier(rows: np.ndarray) -> np.ndarray:
     if width == 1:
         return np.r_[True, rows[1:, 0] < np.minimum.accumulate(rows[:-1, 0])]
     if count**2 <= _PAIRS_COMPARED_DIRECTLY:
-        return ~np.triu((rows[:, None] <= rows[None]).all(axis=2), 1).any(axis=0)
+        return np.triu(_at_most(rows, rows), 1).sum(axis=0) == 0
     early, late = np.array_split(rows, 2)
     early_kept = _uncovered_by_earlier(early)
     late_kept = ~_covered(late, early[early_kept])
@@ -41,19 +41,24 @@ def _uncovered_by_earlier(rows: np.ndarray) -> np.ndarray:
 def _covered(rows: np.ndarray, rivals: np.ndarray) -> np.ndarray:
     """Whether some rival is at most each row in every column; two columns or more."""
     if len(rows) * len(rivals) <= _PAIRS_COMPARED_DIRECTLY:
-        return (rivals[:, None] <= rows[None]).all(axis=2).any(axis=0)
+        return _at_most(rivals, rows).sum(axis=0) > 0
     rivals = rivals[np.argsort(rivals[:, 0])]
     reach = np.searchsorted(rivals[:, 0], rows[:, 0], side="right")
     if rows.shape[1] == 2:
         return (reach > 0) & (np.minimum.accumulate(rivals[:, 1])[reach - 1] <= rows[:, 1])
     if len(rivals) == 1:
-        return (rivals <= rows).all(axis=1)
+        return _at_most(rivals, rows)[0]
     low, high = np.array_split(rivals, 2)
     beyond = reach >= len(low)
     covered = np.empty(len(rows), bool)
     covered[~beyond] = _covered(rows[~beyond], low)
     covered[beyond] = _covered(rows[beyond, 1:], low[:, 1:]) | _covered(rows[beyond], high)
     return covered
+
+
+def _at_most(rivals: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """[rivals, rows]: whether the rival is at most the row in every column."""
+    return np.asarray((rivals[:, None] <= rows[None]).all(axis=2))
 
 
 class RunningFront:

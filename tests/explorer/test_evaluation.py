@@ -134,7 +134,7 @@ def test_with_f_by_role_area_follows_the_largest_and_energy_each(tmp_path):
 
 @pytest.mark.parametrize(
     ("axes", "named"),
-    [({"sram": 5e7}, "sram_bytes"), ({"sram_bytes": -1.0}, "positive"), ({"frac_bits": 99}, "99")],
+    [({"sram": 5e7}, "sram_bytes"), ({"sram_bytes": 8}, "out of range"), ({"frac_bits": 99}, "99")],
 )
 def test_bad_arguments_are_named(study, axes, named):
     with pytest.raises(arith.InputError, match=named):

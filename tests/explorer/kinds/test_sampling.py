@@ -28,7 +28,10 @@ def small(tmp_path_factory):
 
 def selection(batch=1, **options):
     workload = SamplingWorkload(model="llama-3.2-1b", batch=batch)
-    machine, cost, _ = workload._select(MACHINE, SamplingOptions(**options))
+    chosen = SamplingOptions(**options)
+    design = replace(base_design(CPU), extra_area_mm2=workload.extra_area_mm2(CPU, chosen))
+    machine = build(CPU, design, "bf16")
+    cost = workload._select(machine, chosen)
     return float(cost.time_s[0]), float(machine.peak_flops)
 
 

@@ -4,7 +4,9 @@ import pytest
 import explorer
 from arith import InputError
 from explorer import quantities
+from explorer.accuracy import assign_samples
 from explorer.shipped import shipped_studies
+from explorer.tensors import ROLES
 from tests.explorer.small_study import WORKLOAD, operands, write_study
 
 
@@ -104,4 +106,35 @@ def test_sweeping_inputs_without_a_limit_on_total_error_warns(tmp_path, cli):
     inputs = {"inputs": ["e4m3", "bf16"]}
     assert "total_error" in cli("check", write_study(tmp_path, design=inputs))[1]
     limited = write_study(tmp_path, design=inputs, goal={"subject_to": "total_error <= 0.05"})
-    assert "Warning" not in cli("check", limited)[1]
+    assert "total_error" not in cli("check", limited)[1]
+
+
+def test_a_real_key_with_whole_ends_keeps_its_fractions():
+    workload = {"kind": "moe", "skew": {"from": 0, "to": 2, "steps": 5}}
+    assert explorer.load_study({"workload": workload}).axes["skew"].values == (0, 0.5, 1, 1.5, 2)
+
+
+@pytest.mark.parametrize(
+    ("changes", "warning"),
+    [
+        ({}, "k = 14336"),
+        ({"design": {"bandwidth": ["3 TB/s", "8 TB/s"]}}, "above 4.8 TB/s"),
+        ({"goal": {"subject_to": "bias <= 1e-4"}}, "abs(bias)"),
+        ({"workload": {"kind": "moe"}}, "reads only seed"),
+    ],
+)
+def test_check_says_what_could_mislead(tmp_path, cli, changes, warning):
+    assert warning in cli("check", write_study(tmp_path, **changes))[1]
+
+
+@pytest.mark.parametrize("per", ["role", "layer"])
+def test_a_pair_without_a_role_stands_for_every_group(tmp_path, per):
+    names = [*(f"layers.0.{role}" for role in ROLES[:-1]), "lm_head", "worst"]
+    arrays = {
+        f"{name}.{half}": x for name in names for half, x in zip("ab", operands(), strict=True)
+    }
+    np.savez(tmp_path / "pair.npz", **arrays)
+    study = explorer.load_study(write_study(tmp_path, design={"frac_bits_per": per}))
+    links = assign_samples(study, study.case({}).scenario.jobs[0].workload.matmuls())
+    groups = {group for group, sample in links if study.pairs[sample.pair].name == "worst"}
+    assert len(groups) == len(study.frac_columns)

@@ -186,3 +186,26 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_table(study, tmp_path, mon
     assert 0 < killed[0] < 54
     sweep(study, tmp_path / "alone")
     assert (out / "points.csv").read_bytes() == (tmp_path / "alone" / "points.csv").read_bytes()
+
+
+def test_the_base_chip_keeps_its_peak_when_software_applies_block_scales(tmp_path):
+    accuracy = {"tensors": "pair.npz", "scaling": "block"}
+    design = {"promote_every": 128, "frac_bits": 13, "align_rounding": "rz"}
+    base = sweep(write_study(tmp_path, accuracy=accuracy, design=design)).base
+    assert (base["promote_every"], base["peak_flops"]) == (128, pytest.approx(1.978e15))
+
+
+def test_a_damaged_result_is_written_anew(study, tmp_path):
+    before = sweep(study, tmp_path / "out").best
+    (tmp_path / "out" / "best.json").write_text("{")
+    assert sweep(study, tmp_path / "out").best == before
+
+
+def test_a_kinds_own_constants_and_area_count(tmp_path):
+    model = tmp_path / "config.json"
+    sizes = {"n_layer": 1, "n_embd": 64, "n_head": 4, "vocab_size": 1000}
+    model.write_text(json.dumps({"model_type": "gpt2", **sizes}))
+    workload = {"kind": "sampling", "model": str(model), "context": 64, "trials": 8, "top_k": 4}
+    result = sweep({"workload": workload, "design": {"simd_width": 4096}})
+    assert result.winner["peak_flops"] < 0.8 * result.base["peak_flops"]
+    assert "lane_area_um2" in {trial["constant"] for trial in result.explanation["robustness"]}
