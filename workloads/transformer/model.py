@@ -49,8 +49,12 @@ class Transformer:
             tokenizer = tokenizers.Tokenizer.from_file(str(path))
         except Exception as error:  # the library raises nothing narrower
             raise InputError(f"{path}: not a tokenizer ({error}); download it again") from None
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
+        if hasattr(tokenizer, "compile"):  # tokenizers 1.0; transformers may still hold it back
+            tokenizer.truncation = tokenizer.padding = None
+            tokenizer = tokenizer.compile()
+        else:
+            tokenizer.no_truncation()
+            tokenizer.no_padding()
         text = SAMPLE_TEXT.read_text(encoding="utf-8") if text is None else text
         return np.array(tokenizer.encode(text).ids, np.int32)
 

@@ -27,6 +27,7 @@ def random_designs(chip, count, seed=0):
         sram_kv_share=random.choice([0, 0.05, 0.4], count),
         mac_area_ratio=around(1.0, 0.3, 3),
         mac_energy_ratio=around(1.0, 0.3, 3),
+        extra_area_mm2=around(1.0, 0.01, 10),
     )
 
 

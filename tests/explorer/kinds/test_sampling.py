@@ -26,8 +26,8 @@ def small(tmp_path_factory):
     return {"model": str(path), "context": 64}
 
 
-def selection(batch=1, **options):
-    workload = SamplingWorkload(model="llama-3.2-1b", batch=batch)
+def selection(batch=1, lane_area_um2=100.0, **options):
+    workload = SamplingWorkload(model="llama-3.2-1b", batch=batch, lane_area_um2=lane_area_um2)
     chosen = SamplingOptions(**options)
     design = replace(base_design(CPU), extra_area_mm2=workload.extra_area_mm2(CPU, chosen))
     machine = build(CPU, design, "bf16")
@@ -52,7 +52,8 @@ def test_lanes_that_the_chip_lacks_cost_macs():
 
 def test_one_core_reads_at_its_share_of_the_bandwidth():
     one_pass_s = 4 * 128256 / (CPU["sram_bandwidth_bytes_per_s"] / CPU["cores"])
-    time_s, _ = selection(top_k_method="sort", simd_width=4096)
+    # Lanes of no area, or they would shrink the array, and its bandwidth with it.
+    time_s, _ = selection(top_k_method="sort", simd_width=4096, lane_area_um2=1e-6)
     assert time_s == pytest.approx((3 + 17) * one_pass_s, rel=0.1)
 
 

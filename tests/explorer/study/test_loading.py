@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -138,3 +140,21 @@ def test_a_pair_without_a_role_stands_for_every_group(tmp_path, per):
     links = assign_samples(study, study.case({}).scenario.jobs[0].workload.matmuls())
     groups = {group for group, sample in links if study.pairs[sample.pair].name == "worst"}
     assert len(groups) == len(study.frac_columns)
+
+
+def test_a_stored_study_and_chip_of_format_1_still_mean_the_same():
+    study = explorer.load_study(Path(__file__).parents[1] / "format_1" / "study.toml")
+    assert (study.name, study.seed, study.size) == ("stored", 3, 2 * 3 * 2 * 3)
+    assert study.axes["sram_bytes"].values == (2**23, 2**24, 2**25)
+    assert study.goal.metrics == ("joules_per_token", "prompt.tokens_per_s", "abs_bias", "power_w")
+    assert [limit.limit for limit in study.goal.constraints] == [1e-4, 600]
+    assert [entry.share for entry in study.workloads] == [0.75, 0.25]
+    assert study.mac_constants == {"promotion_price": 1.5}
+    stated = {
+        "bandwidth_bytes_per_s": 4e12,
+        "max_bandwidth_bytes_per_s": 6e12,
+        "fp4_flops": 4e15,
+        "gemm_launch_us": 3.0,
+        "mac_energy_pj": 0.5,
+    }
+    assert {name: study.case({}).chip[name] for name in stated} == stated
