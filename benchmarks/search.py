@@ -169,7 +169,7 @@ def compare(name: str, study: Study) -> bool:
     ]
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
     if box.width >= 20:
-        print(f"  pymoo needs {needed / evaluations:.1f} times the evaluations", file=sys.stderr)
+        print(f"  pymoo spent {needed / evaluations:.1f} times the evaluations", file=sys.stderr)
     return worst <= TOLERANCE and (name != LARGE or needed >= LEAST_ADVANTAGE * evaluations)
 
 
