@@ -15,7 +15,7 @@ _BOUNDS_IN_WORDS = {
     "memory": "DRAM bandwidth",
     "vector": "vector work",
     "power": "the power limit",
-    "latency": "launch latency",
+    "latency": "the latency of launches and pipelines",
     "link": "traffic between chips",
 }
 _BUILDABLE_IN_WORDS = {
