@@ -58,7 +58,7 @@ class ArithmeticTable:
 
         energies = jax.vmap(lambda bits: at(self.mac_energy, bits))(frac_bits)
         mac = MacRatios(
-            at(self.mac_area, frac_bits.max()), (self.mac_shares * energies).sum(axis=1)
+            at(self.mac_area, frac_bits.max()), (energies * self.mac_shares).sum(axis=1)
         )
         readings = [
             {name: read_curves(curves) for name, curves in metrics.items()}

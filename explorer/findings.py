@@ -157,8 +157,8 @@ def _robustness(outline: Outline) -> list[str]:
     if not upsetting:
         return [f"The choice holds when any of {count} uncertain constants moves by {moved}."]
     return [
-        f"The choice changes when {len(upsetting)} of {count} uncertain constants move by "
-        f"{moved}, one at a time: {_listed(upsetting, _MOST_NAMED)}."
+        f"Of {count} uncertain constants, each moved alone by {moved}, the choice changes with "
+        f"{len(upsetting)}: {_listed(upsetting, _MOST_NAMED)}."
     ]
 
 

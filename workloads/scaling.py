@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, get_args
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 import arith
 from arith.errors import InputError, suggest
@@ -34,7 +34,7 @@ class Operand:
     block_scales: jax.Array | None  # [rows, blocks]; these go into the unit
     row_scales: jax.Array  # [rows, 1]; these multiply its result
 
-    def values(self, dtype: type = jnp.float32) -> jax.Array:
+    def values(self, dtype: DTypeLike = jnp.float32) -> jax.Array:
         """What the operand stands for."""
         values = self.elements.astype(dtype)
         if self.block_scales is not None:

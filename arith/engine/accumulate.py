@@ -114,7 +114,7 @@ def _preparer(
     arrays = [pad(values, size)]
     if scales is not None and unit.block:
         each = jnp.repeat(scales, unit.block, axis=0)[:size]
-        arrays = jnp.broadcast_arrays(*arrays, pad(each, size, 1))
+        arrays = list(jnp.broadcast_arrays(*arrays, pad(each, size, 1)))
     arrays = [_spaced(x) for x in arrays]
     shape = (unit.length, *arrays[0].shape[1:])
     flat = [x.reshape(size, -1) for x in arrays]  # with axes of size 1, XLA transposes slowly

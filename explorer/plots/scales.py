@@ -44,7 +44,7 @@ class Scale:
         kind = _kind_of_scale(column, values)
         logarithmic = kind in ("log", "doubling")
         typical = math.sqrt(values[0] * values[-1]) if logarithmic else abs(values).max(initial=0)
-        unit = columns.unit_for(column, typical)
+        unit = columns.unit_for(column, float(typical))
         return cls(column, unit, kind, values / unit.size)
 
     def without_runaways(self, kept: Iterable[Any]) -> "Scale":
