@@ -7,21 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from arith.errors import InputError
+from workloads.small_file import read_small_file
 
 MAX_TOML_BYTES = 2**20
 
 
 def read_text(path: Path, *, max_bytes: int) -> str:
     """The file's text with Unix line ends, from UTF-8, UTF-16 or Windows-1252."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(max_bytes + 1)
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file; check the path") from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror})") from None
-    if len(data) > max_bytes:
-        raise InputError(f"{path}: larger than the limit of {max_bytes:,} bytes for such a file")
+    data = read_small_file(path, max_bytes=max_bytes)
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     for encoding in ("utf-16",) if utf16 else ("utf-8-sig", "cp1252"):
         try:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from arith.errors import InputError
+from workloads.small_file import read_small_file
 
 MAX_CONFIG_BYTES = 2**23
 
@@ -14,18 +15,8 @@ def read_config(path: Path) -> dict[str, Any]:
     """The JSON object in a file, or in a folder's config.json, with its keys in lower case."""
     if path.is_dir():
         path = path / "config.json"
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_CONFIG_BYTES + 1)
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file; check the path") from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror})") from None
-    if len(data) > MAX_CONFIG_BYTES:
-        raise InputError(
-            f"{path}: larger than the limit of {MAX_CONFIG_BYTES:,} bytes; "
-            "give the model's config.json, not its weights"
-        )
+    remedy = "give the model's config.json, not its weights"
+    data = read_small_file(path, max_bytes=MAX_CONFIG_BYTES, remedy=remedy)
     # Only ASCII fields are used, so a byte of another encoding in a name does no harm.
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
