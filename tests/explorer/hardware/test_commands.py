@@ -78,12 +78,32 @@ def test_calibrate_fits_energy_to_measured_power(cli, shared_data, tmp_path):
     table, out = shared_data / "kernels" / "power_b200_moe.csv", tmp_path / "power.toml"
     assert cli("calibrate", table, "--only", "power", "--out", out)[0] == 0
 
-    def tail_error(chip):
-        output = cli("predict", table, "--chip", chip)[1]
-        watts = (np.array(column(output, name), float) for name in ("predicted_w", "power_w"))
-        return percent_errors(*watts)[1]
+    held_out = split(read_kernel_table(table), "power_w", seed=0)[1]
+    measured = np.array([row.measured("power_w") for row in held_out])
+    predict = predictor("moe", held_out)
+    before, after = (predict(load_chip(chip))["power_w"] for chip in ("b200", out))
+    # The fit minimises the mean log error, and by design does not chase the noisy tail.
+    assert np.abs(np.log(after / measured)).mean() < np.abs(np.log(before / measured)).mean()
+    assert percent_errors(after, measured)[0] < 0.8 * percent_errors(before, measured)[0]
 
-    assert tail_error(out) < tail_error("b200")
+
+@pytest.mark.slow
+def test_calibrate_recovers_the_energies_behind_synthetic_power(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    truth = {"mac_energy_pj": 0.6, "dram_energy_pj_per_bit": 8.0, "static_power_w": 90.0}
+    lines = [f"{name} = {value}" for name, value in truth.items()]
+    (tmp_path / "true.toml").write_text("\n".join(['base = "a100"', "[constants]", *lines]))
+    shapes = 2 ** np.random.default_rng(0).integers((0, 8, 8), 15, (80, 3))
+    rows = [f"a100,bf16,{m},{n},{k}" for m, n, k in shapes]
+    (tmp_path / "shapes.csv").write_text("\n".join(["gpu,dtype,m,n,k", *rows]))
+    kernels = read_kernel_table(tmp_path / "shapes.csv").rows
+    watts = predictor("gemm", kernels)(load_chip("true.toml"))["power_w"]
+    measured = [f"{row},{power_w}" for row, power_w in zip(rows, watts, strict=True)]
+    (tmp_path / "power.csv").write_text("\n".join(["gpu,dtype,m,n,k,power_w", *measured]))
+
+    assert cli("calibrate", "power.csv")[0] == 0
+    chip = load_chip("a100-calibrated.toml")
+    assert {name: chip[name] for name in truth} == pytest.approx(truth, rel=0.02)
 
 
 def test_repeats_of_a_kernel_are_held_out_together(tmp_path):
