@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array
 
 from arith.engine import gradients
-from arith.engine.accumulate import Problem, Schedule, addend_format
+from arith.engine.accumulate import Problem, Schedule
 from arith.engine.plan import Plan
 from arith.errors import InputError
-from arith.formats import FP32, FP64, Format, number_format
+from arith.formats import FP32, FP64, Format
 from arith.rounding import needed_key, round_operand
-from arith.units.base import MAX_FRAC_BITS, Unit, whole_number
+from arith.units.base import MAX_FRAC_BITS, Unit, addend_format, check_unit, whole_number
 from arith.values import as_float64, as_values
 
 _UNROLL_FROM_PRODUCTS = 2**21  # below this, the slower kernel ends before the faster has compiled
@@ -78,8 +78,7 @@ def matmul(
 
 
 def _compute(unit: Unit, given: Problem, promote_every: int, key: Any, matrices: bool) -> Array:
-    if not isinstance(unit, Unit):
-        raise InputError(f"Expected a unit, such as arith.unit('hopper', 'e4m3'); got {unit!r}.")
+    check_unit(unit)
     steps = -(-whole_number("promote_every", promote_every, 0, 2**30) // unit.length)
     problem = _rounded(unit, given, promotes=steps > 0)
     views = jax.tree.map(lambda x: np.broadcast_to(False, x.shape), problem)
@@ -117,8 +116,8 @@ def _rounded(unit: Unit, given: Problem, promotes: bool) -> Problem:
             "products. arith.quantize_blocks makes elements and scales."
         )
     unscaled = FP64 if unit.output == "fp64" else FP32
-    scale = number_format(unit.scale) if unit.scale else unscaled
-    formats = (*unit.input_formats, addend_format(unit, promotes), scale, scale)
+    scale = unit.scale_format or unscaled
+    formats = (*unit.input_formats, addend_format(unit, promotes=promotes), scale, scale)
     given = given._replace(c=np.float32(0)) if given.c is None else given  # type: ignore[arg-type]
     return Problem(*map(_on_grid, given, formats, Problem._fields))
 

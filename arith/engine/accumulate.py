@@ -11,7 +11,7 @@ from arith.engine import exact, floats, fused, mul_add, two_stage
 from arith.engine.noise import draw, fork
 from arith.engine.operands import pad
 from arith.engine.plan import Operand, Plan, Step
-from arith.formats import FP32, Format, number_format
+from arith.formats import FP32, Format
 from arith.units import (
     ExactDot,
     FmaChain,
@@ -22,6 +22,7 @@ from arith.units import (
     TwoStageDot,
     Unit,
 )
+from arith.units.base import addend_format
 
 _LINE_WORDS = 16  # in a 64-byte cache line
 
@@ -53,13 +54,6 @@ class Schedule(NamedTuple):
     key: Array | None
 
 
-def addend_format(unit: Unit, promotes: bool) -> Format:
-    """The format of the c that a call starts from."""
-    if promotes and unit.output != "fp64":
-        return FP32
-    return number_format(getattr(unit, "addend", None) or unit.output)
-
-
 def accumulate(
     plan: Plan, block: int | None, unit: Unit, problem: Problem, schedule: Schedule
 ) -> Array:
@@ -70,7 +64,7 @@ def accumulate(
     first_c = problem.c[None]
     noise = draw(schedule.key, first_c.shape)
     interval = schedule.steps_per_promotion
-    first_min_exponent = addend_format(unit, promotes=False).min_exponent
+    first_min_exponent = addend_format(unit).min_exponent
 
     def advance(index: Array, c: Array) -> Array:
         min_exponent: Array | int = unit.output_format.min_exponent

@@ -14,11 +14,7 @@ from arith.engine.plan import Kernel, Operand, Plan, Step
 from arith.engine.terms import Lane, Terms, products
 from arith.engine.wide import Wide
 from arith.formats import FP32, Format
-from arith.units import TwoStageDot
-
-_SUM_GUARD_BITS = 8  # beyond F, kept of the products' sum when it meets c
-_RESULT_GUARD_BITS = 7  # beyond F, kept of the total before it is rounded
-
+from arith.units.two_stage import RESULT_GUARD_BITS, SUM_GUARD_BITS, TwoStageDot
 
 _Lanes = tuple[list[Parts], Masks]  # all values, or the even and the odd ones
 
@@ -79,7 +75,7 @@ def _add_c(unit: TwoStageDot, plan: Plan, step: Step, summed: Wide, exponent: Ar
     c = step.c if unit.lanes == 1 else jnp.where(c_exponent < last_place - 1, 0, step.c)
     coarse = wide.grid_for(last_place, plan.most_frac_bits + 1, 1)
     c_limbs = wide.place(floats.exact(c), coarse, unit.align_rounding, fork(step.noise, 2))
-    fine = wide.grid_for(last_place - _SUM_GUARD_BITS, _sum_bits(unit, plan) + _SUM_GUARD_BITS, 2)
+    fine = wide.grid_for(last_place - SUM_GUARD_BITS, _sum_bits(unit, plan) + SUM_GUARD_BITS, 2)
     placed = [
         wide.place(wide.total([c_limbs], coarse), fine, "rz"),
         wide.place(summed, fine, unit.align_rounding, fork(step.noise, 3)),
@@ -90,8 +86,8 @@ def _add_c(unit: TwoStageDot, plan: Plan, step: Step, summed: Wide, exponent: Ar
 def _finish(unit: TwoStageDot, plan: Plan, total: Wide, noise: Noise) -> Array:
     fmt = unit.output_format
     exponent = jnp.maximum(wide.top_exponent(total), fmt.min_exponent)
-    last_place = exponent - unit.frac_bits - _RESULT_GUARD_BITS
-    grid = wide.grid_for(last_place, plan.most_frac_bits + _RESULT_GUARD_BITS + 1, 1)
+    last_place = exponent - unit.frac_bits - RESULT_GUARD_BITS
+    grid = wide.grid_for(last_place, plan.most_frac_bits + RESULT_GUARD_BITS + 1, 1)
     cut = wide.total([wide.place(total, grid, unit.align_rounding, fork(noise, 0))], grid)
     return floats.rounded(cut, fmt, unit.output_rounding, fork(noise, 1), unit.output_bits)
 

@@ -9,9 +9,9 @@ import numpy as np
 from arith.errors import InputError
 from arith.explaining.ledger import Entry, Ledger, Product, difference, exact_sum, product
 from arith.explaining.rationals import Number, to_operand
-from arith.explaining.steps import format_of_c, run_steps
-from arith.formats import FP32, FP64, Format, number_format
-from arith.units.base import Unit, whole_number
+from arith.explaining.steps import run_steps
+from arith.formats import Format
+from arith.units.base import Unit, addend_format, check_unit, whole_number
 
 MAX_PRODUCTS = 65536
 
@@ -60,34 +60,32 @@ def explain(
     >>> loss.stage, loss.term, loss.rule, float(loss.error)
     ('alignment', 'a[1]*b[1]', 'rz at 2^3', -0.125)
     """
-    _check_unit(unit)
+    _check_traceable(unit)
     interval = whole_number("promote_every", promote_every, 0, 2**30)
     interval += -interval % unit.length
     given = _factors(unit, a, b, scale_a, scale_b)
     addend = _numbers("c", c, rank=0).item()
-    scale_formats = [number_format(unit.scale)] * 2 if unit.scale else []
+    scale_formats = [unit.scale_format] * 2 if unit.scale_format else []
     formats = [*unit.input_formats, *scale_formats]
 
     ledger = Ledger()
     terms = [product(f"a[{i}]*b[{i}]", factors, formats) for i, factors in enumerate(given)]
     exact = exact_sum([addend, *(term.value for term in terms)])
     terms = [_on_grid(ledger, term, formats) for term in terms]
-    wide = FP64 if unit.output == "fp64" else FP32
-    c_format = wide if interval else format_of_c(unit)
+    c_format = addend_format(unit, promotes=interval > 0)
     result = float(_on_grid(ledger, product("c", (addend,), [c_format]), [c_format]).value)
     if interval:
         for start in range(0, len(terms), interval):
             run = terms[start : start + interval]
             partial = run_steps(ledger, unit, run, 0.0, unit.output_format)
-            result = ledger.add("promotion", "accumulator + sum", result, partial, wide)
+            result = ledger.add("promotion", "accumulator + sum", result, partial, c_format)
     else:
         result = run_steps(ledger, unit, terms, result, c_format)
     return Explanation(result, exact, tuple(ledger.entries))
 
 
-def _check_unit(unit: Unit) -> None:
-    if not isinstance(unit, Unit):
-        raise InputError(f"Expected a unit, such as arith.unit('hopper', 'e4m3'); got {unit!r}.")
+def _check_traceable(unit: Unit) -> None:
+    check_unit(unit)
     if unit.stochastic:
         raise InputError("Stochastic rounding has no one trace. Explain its rd and ru twins.")
     for key, value in unit.parameters().items():

@@ -19,16 +19,11 @@ from arith.units import (
     Unit,
 )
 from arith.units.fused import AlignedDot
+from arith.units.two_stage import RESULT_GUARD_BITS, SUM_GUARD_BITS
 
 Products = Sequence[Product]
 
 _FP16 = FORMATS["fp16"]
-# What a TR-FDPA keeps beyond F: of its products' sum, and of its total.
-_SUM_EXTRA_BITS, _TOTAL_EXTRA_BITS = 8, 7
-
-
-def format_of_c(unit: Unit) -> Format:
-    return number_format(getattr(unit, "addend", None) or unit.output)
 
 
 def run_steps(ledger: Ledger, unit: Unit, products: Products, c: float, fmt: Format) -> float:
@@ -97,13 +92,13 @@ def _two_stage(ledger: Ledger, unit: TwoStageDot, products: Products, c: Product
     bits, mode = unit.frac_bits, unit.align_rounding
     c_exponent = c.exponent if c.value else unit.output_format.min_exponent
     top = max([c_exponent, *(term.exponent for term in products if term.value)])
-    position = top - bits - _SUM_EXTRA_BITS
+    position = top - bits - SUM_GUARD_BITS
     total = ledger.align("products", _sum_of_lanes(ledger, unit, products), position, mode)
     if unit.lanes == 2 and c_exponent < top - bits - 1:
         ledger.note("alignment", c.name, c.value, 0.0, f"dropped below 2^{top - bits - 1}")
     else:
         total += ledger.align(c.name, c.value, top - bits, mode)
-    position = exponent_in(unit.output_format, total) - bits - _TOTAL_EXTRA_BITS
+    position = exponent_in(unit.output_format, total) - bits - RESULT_GUARD_BITS
     return _output(ledger, unit, ledger.align("sum", total, position, mode))
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from arith.errors import InputError
 from arith.explaining.ledger import Ledger, Product, product
 from arith.explaining.rationals import same_bits, to_operand
-from arith.explaining.steps import format_of_c, run_steps
+from arith.explaining.steps import run_steps
 from arith.formats import Format
-from arith.units import Unit
+from arith.units.base import Unit, addend_format
 
 TILE = 32  # m and n of every call, so that a jitted box compiles once
 _IDLE = product("", (0.0, 0.0), [])
@@ -63,7 +63,7 @@ class Observation:
     def predicted_by(self, unit: Unit) -> float:
         if unit.length not in self._by_length:
             self._by_length[unit.length] = self._products(unit.length)
-        fmt = format_of_c(unit)
+        fmt = addend_format(unit)
         c = self.case.c if fmt.name == unit.output else to_operand(self.case.c, fmt)
         return run_steps(Ledger(), unit, self._by_length[unit.length], c, fmt)
 

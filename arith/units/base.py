@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from arith.errors import InputError, suggest
-from arith.formats import BLOCK_FORMATS, BlockFormat, Format, canonical, number_format
+from arith.formats import BLOCK_FORMATS, FP32, BlockFormat, Format, canonical, number_format
 from arith.modes import rounding_mode
 
 MAX_FRAC_BITS = 48
@@ -145,6 +145,18 @@ class Unit:
         names = [name for name in _LEAVES if name in cls.design_keys]
         unit._set(**dict(static), **dict(zip(names, leaves, strict=True)))
         return unit
+
+
+def check_unit(unit: object) -> None:
+    if not isinstance(unit, Unit):
+        raise InputError(f"Expected a unit, such as arith.unit('hopper', 'e4m3'); got {unit!r}.")
+
+
+def addend_format(unit: Unit, *, promotes: bool = False) -> Format:
+    """The format of the c that a call starts from."""
+    if promotes and unit.output != "fp64":
+        return FP32
+    return number_format(getattr(unit, "addend", None) or unit.output)
 
 
 def input_names(inputs: Inputs) -> tuple[str, str]:

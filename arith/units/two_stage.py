@@ -7,6 +7,9 @@ from arith.formats import Format
 from arith.units.base import Bits, Unit, whole_number
 from arith.units.fused import AlignedDot
 
+SUM_GUARD_BITS = 8  # beyond F, kept of the products' sum when it meets c
+RESULT_GUARD_BITS = 7  # beyond F, kept of the total before it is rounded
+
 
 @dataclass(frozen=True, kw_only=True)
 class TwoStageDot(Unit):

@@ -9,6 +9,7 @@ from typing import Any
 
 import arith
 from arith.formats import FP32, Format
+from arith.units.two_stage import SUM_GUARD_BITS
 from explorer.hardware import mac_parts as parts
 from explorer.hardware.mac_parts import Number, Part
 
@@ -77,12 +78,13 @@ def _two_stage(unit: arith.TwoStageDot) -> list[Part]:
     rows = max(unit.length // unit.lanes, 2)
     bits = parts.sum_bits(rows, window)
     smallest = a.min_exponent + b.min_exponent
+    wider = SUM_GUARD_BITS + bits - window
     return [
         *_multipliers(unit.length, a, b),
         parts.comparators(unit.length - unit.lanes, exponent_bits),
         parts.aligners(unit.length, _product_bits(a, b), exponent_bits, window, "rz"),
         parts.adder_trees(unit.lanes, rows, window),
-        *_accumulator(unit, unit.lanes, bits, exponent_bits, smallest, wider=8 + bits - window),
+        *_accumulator(unit, unit.lanes, bits, exponent_bits, smallest, wider=wider),
     ]
 
 
