@@ -7,7 +7,7 @@ import numpy as np
 
 from arith.errors import InputError
 from arith.units.base import input_names
-from explorer.confirmation import confirm_designs
+from explorer.confirm import confirm_designs
 from explorer.evaluation import breakdown_of
 from explorer.manifest import manifest
 from explorer.measurements import Measurements

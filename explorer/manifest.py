@@ -4,7 +4,6 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from explorer.fingerprint import fingerprint, versions
-from explorer.hardware.mac import MAC_CONSTANTS
 from explorer.metrics import higher_is_better
 from explorer.notes import study_notes
 from explorer.results import FORMAT, to_plain
@@ -16,12 +15,11 @@ from explorer.tabulating import layout
 
 def manifest(study: Study, case: Case) -> dict[str, Any]:
     """The study's record. Constants and K are those of `case`, the best design's."""
-    constants = case.chip.constants() | MAC_CONSTANTS
+    constants = case.constants()
     for name, value in study.mac_constants.items():
         constants[name] = replace(constants[name], value=value, kind="user", source="overridden")
     depths: dict[str, int] = {}
     for job in case.scenario.jobs:
-        constants |= job.workload.constants(case.chip)
         for sample in layout(study, job).samples:
             depths[sample_name(study, job.name, sample.pair)] = sample.k
     return to_plain(

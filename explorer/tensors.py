@@ -12,11 +12,11 @@ import safetensors.numpy
 from arith.errors import InputError
 from explorer.atomic import atomic_write
 from explorer.tensor_files import FLOAT_TYPES, StoredArray, stored_arrays
+from workloads.transformer.roles import LINEAR_ROLES as ROLES
 
 BUILT_IN = {"smollm2-135m": Path(__file__).parent / "samples" / "smollm2-135m.safetensors"}
 MAX_PAIRS = 1024
 MAX_VALUES = 2**28  # in one file, or in one stretched pair
-ROLES = ("qkv", "attention_out", "ffn_up", "ffn_down", "lm_head")
 _STRETCHED_SIDE = 64  # rows and columns enough to steady an RMS error to a few percent
 _LEANING = 0.25  # the mean over the mean magnitude; trained weights are far below it
 _MODEL_MATMUL = re.compile(rf"(?:layers\.(\d+)\.)?({'|'.join(ROLES)})", re.IGNORECASE)

@@ -27,7 +27,6 @@ _COMMANDS: dict[str, str] = {
     "list": "listing:list_names",
     "explain": "explain:explain",
     "probe": "probe:probe",
-    # commands
     "plot": "plot:plot",
 }
 

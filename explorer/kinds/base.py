@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict
 
 import arith
+from workloads.recipe import Recipe
 
 if TYPE_CHECKING:
     from explorer.hardware import Chip, Machine
@@ -26,6 +27,11 @@ class Arithmetic:
     unit: arith.Unit
     inputs: str  # a format, a block format such as "mxfp4", or a pair such as "e4m3*e5m2"
     promote_every: int
+
+    def recipe(self, scaling: str) -> Recipe:
+        return Recipe(
+            self.unit, inputs=self.inputs, scaling=scaling, promote_every=self.promote_every
+        )
 
 
 @dataclass(frozen=True)

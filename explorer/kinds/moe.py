@@ -24,7 +24,6 @@ from explorer.kinds.scheduled import Count
 from workloads.models import config_path, load_model
 from workloads.moe.load import expected_load
 from workloads.operations import Experts
-from workloads.recipe import Recipe
 from workloads.scaling import Scaling
 
 _FIT = "batches 1, 4 and 64 of the H20 timings in ZelinMa557/warp_decode"
@@ -111,12 +110,7 @@ class MoeWorkload(Workload):
         return breakdown_rows(machine, self._price(self._stages(machine, inputs), options))
 
     def accuracy(self, arithmetic: Arithmetic, options: MoeOptions, seed: int) -> dict[str, float]:
-        recipe = Recipe(
-            arithmetic.unit,
-            inputs=arithmetic.inputs,
-            scaling=self.scaling,
-            promote_every=arithmetic.promote_every,
-        )
+        recipe = arithmetic.recipe(self.scaling)
         shape = self._layer.hidden, self._layer.intermediate
         return dict(layer_errors(*shape, options.method, recipe, seed))
 

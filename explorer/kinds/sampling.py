@@ -23,7 +23,6 @@ from explorer.kinds.llm import LlmWorkload
 from explorer.kinds.scheduled import Count, ScheduleOptions
 from explorer.tensors import load_tensors
 from workloads import token_probabilities
-from workloads.recipe import Recipe
 from workloads.sampling.counts import Method, expected_counts
 from workloads.sampling.lm_head import (
     Head,
@@ -236,8 +235,5 @@ def _read_head(path: Path, _version: int, width: int, vocabulary: int) -> Head:
 @lru_cache(maxsize=4)
 def _logits(head: Head, arithmetic: Arithmetic, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Exact and emulated. Methods, widths and logit formats all share one emulation."""
-    recipe = Recipe(
-        arithmetic.unit, inputs=arithmetic.inputs, promote_every=arithmetic.promote_every
-    )
     key = jax.random.key(seed) if arithmetic.unit.stochastic else None
-    return head.exact_logits(), head.logits(recipe, key)
+    return head.exact_logits(), head.logits(arithmetic.recipe("row"), key)

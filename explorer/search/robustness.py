@@ -89,12 +89,9 @@ def _nearby(study: Study, point: Point) -> Iterator[Point]:
 
 
 def _uncertain(study: Study, case: Case) -> list[str]:
-    constants = case.chip.constants() | MAC_CONSTANTS
-    for job in case.scenario.jobs:
-        constants |= job.workload.constants(case.chip)
     return [
         name
-        for name, constant in constants.items()
+        for name, constant in case.constants().items()
         if constant.kind in UNCERTAIN_KINDS and name not in study.mac_constants
     ]
 

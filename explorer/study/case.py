@@ -6,6 +6,8 @@ from typing import Any
 
 import arith
 from explorer import hardware
+from explorer.hardware.constants import Constant
+from explorer.hardware.mac import MAC_CONSTANTS
 from explorer.kinds.base import Arithmetic, Keys, Workload
 
 
@@ -38,6 +40,13 @@ class Case:
     arithmetic: Arithmetic
     base_unit: arith.Unit
     base_promote_every: int = 0  # promotion that the base chip does in software, at no price
+
+    def constants(self) -> dict[str, Constant]:
+        """The chip's, the MAC formula's defaults, and the workloads' own."""
+        constants = self.chip.constants() | MAC_CONSTANTS
+        for job in self.scenario.jobs:
+            constants |= job.workload.constants(self.chip)
+        return constants
 
     def arithmetic_at(self, frac_bits: float, output_bits: float) -> Arithmetic:
         """The case's arithmetic at whole numbers of bits, as far as its unit has them."""

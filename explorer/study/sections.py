@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field, StrictInt, ValidationErr
 
 from arith.errors import InputError, suggest
 from explorer.kinds.base import Keys
+from workloads.scaling import Scaling
 from workloads.transformer.compare import FEWEST_TOKENS
 
 FORMAT = 1
@@ -20,7 +21,7 @@ Texts = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v
 
 class AccuracySection(Keys):
     tensors: str = SAMPLE
-    scaling: Literal["none", "tensor", "row", "block"] = "row"
+    scaling: Scaling = "row"
     k: Annotated[StrictInt, Field(ge=1)] | None = None
     seed: Seed = 0
 
