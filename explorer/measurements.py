@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,8 @@ class Measurements:
     study: Study
     folder: Path | None = None
     values: dict[Measurement, Values] = field(default_factory=dict)
+    # Runs made earlier. One joins `values` only when it is asked for, so that those count the need.
+    earlier: Mapping[Measurement, Values] = field(default_factory=dict)
 
     def take_all(
         self,
@@ -70,6 +72,9 @@ class Measurements:
             advance()
 
     def _load(self, measurement: Measurement) -> bool:
+        if measurement in self.earlier:
+            self.values[measurement] = self.earlier[measurement]
+            return True
         if self.folder is None:
             return False
         try:

@@ -71,7 +71,7 @@ def run(
             table_path = inside(folder, f"points.{table_format}")
             found.swept = sweep(found.measurements, store, table_path, runner, bars)
         if method != "sweep":
-            own = Measurements(study, inside(work, "search"))
+            own = replace(found.measurements, values={}, earlier=found.measurements.values)
             found.searched = search(own, bars)
             found.measurements.values |= own.values
         result = _finish(found, folder, bars)

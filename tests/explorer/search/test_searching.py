@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import explorer
+from explorer import measurements
 from explorer.search import solver
 from tests.explorer.small_study import GOAL, write_study
 
@@ -33,6 +34,13 @@ def test_the_search_finds_a_legal_design_as_good_as_the_sweeps(study, result):
     alone = explorer.run(study, method="search")
     assert alone.best == {"format": 1, "search": best}
     assert alone.points is None
+
+
+def test_a_sweep_and_a_search_emulate_each_design_once(study, monkeypatch):
+    take, taken = measurements.take, []
+    monkeypatch.setattr(measurements, "take", lambda *args: taken.append(args[1]) or take(*args))
+    result = explorer.run(study)
+    assert 0 < result.search["emulator_runs"] < len(taken) == len(set(taken))
 
 
 def test_the_explanation(study, result):
